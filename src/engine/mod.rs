@@ -1,0 +1,138 @@
+//! What runs inside the allocator, and the few ways to read it.
+//!
+//! Every allocation is counted on its thread's [`slot`]. Some are also
+//! *tracked*: recorded in the [`table`] with a stack and a time of birth.
+
+mod arena;
+mod buckets;
+pub(crate) mod cold;
+mod filter;
+mod fork;
+mod ledger;
+mod local;
+mod lock;
+#[cfg(feature = "ndarray")]
+pub(crate) mod owned_array;
+mod record;
+mod registry;
+pub(crate) mod sampler;
+mod slot;
+mod stacks;
+mod sync;
+mod table;
+mod unwind;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(crate) use buckets::WEIGHT_UNIT;
+pub(crate) use fork::without_fork;
+pub(crate) use ledger::{Event, Totals};
+pub(crate) use local::{hot_slot, own, own_measured, user};
+pub(crate) use record::{Label, Record, attach_label};
+pub(crate) use slot::Counts;
+pub(crate) use stacks::{StackNode, each_stack};
+pub(crate) use table::{Entry, Mark};
+
+use crate::sys::{self, ThreadName};
+
+static REGISTRY: registry::Registry<ThreadName> = registry::Registry::new();
+static TABLE: table::Table<Record> = table::Table::new(&FILTER);
+pub(crate) static FILTER: filter::Filter = filter::Filter::new();
+
+/// The sizes of all blocks ever allocated.
+pub(crate) static SIZES: buckets::Buckets = buckets::Buckets::new();
+/// The lifetimes of freed blocks, in nanoseconds.
+pub(crate) static LIFETIMES: buckets::Buckets = buckets::Buckets::new();
+
+/// Blocks that were to be tracked when there was no memory for their record.
+static DROPPED_BLOCKS: AtomicU64 = AtomicU64::new(0);
+/// Blocks tracked without their stack, for the same reason.
+static DROPPED_STACKS: AtomicU64 = AtomicU64::new(0);
+
+static_assertions::const_assert_eq!(align_of::<slot::Slot>(), 128);
+static_assertions::const_assert!(size_of::<slot::Slot>() <= 256);
+static_assertions::const_assert!(std::mem::offset_of!(slot::Slot, ceiling) <= 64);
+static_assertions::const_assert!(size_of::<Entry<Record>>() <= 56);
+static_assertions::assert_impl_all!(slot::Slot: Send, Sync);
+
+/// Work for load time, which may take the loader's lock. Counting needs none of it.
+pub(crate) fn prepare() {
+    sys::pin_this_library();
+    sys::keep_sparse(&FILTER);
+    unwind::prepare();
+    fork::register();
+}
+
+pub(crate) fn totals() -> Totals {
+    REGISTRY.totals()
+}
+
+pub(crate) fn reset_peak() {
+    TABLE.reset_mark(REGISTRY.reset_peak(), sys::now());
+}
+
+pub(crate) fn rate() -> u64 {
+    REGISTRY.ledger.rate()
+}
+
+pub(crate) fn set_rate(rate: u64) {
+    REGISTRY.set_rate(rate);
+}
+
+pub(crate) fn each_live(visit: impl FnMut(Entry<Record>)) {
+    TABLE.each_live(visit);
+}
+
+/// Visits the blocks that were live at the heap's high point, and returns that point.
+pub(crate) fn each_at_peak(visit: impl FnMut(Entry<Record>, &Mark)) -> Mark {
+    TABLE.each_at_mark(visit)
+}
+
+/// Who did the counting in one row of [`threads`].
+pub(crate) enum Who {
+    Running { id: u32 },
+    Exited { name: ThreadName, threads: u64 },
+}
+
+/// The counters, split by thread. Call it inside [`own`].
+pub(crate) fn threads() -> impl Iterator<Item = (Who, Counts)> {
+    let mut rows = allocator_api2::vec::Vec::new_in(arena::Arena);
+    REGISTRY.slots.with(|slots| {
+        for slot in &slots.active {
+            rows.push((Who::Running { id: slot.books.with(|books| books.thread) }, slot.counts()));
+        }
+        let (mut rest, mut threads) = (slots.exited, slots.exited_threads);
+        rest.add(REGISTRY.shared.counts());
+        for row in slots.named.iter().filter(|row| row.name != ThreadName::default()) {
+            rows.push((Who::Exited { name: row.name, threads: row.threads }, row.counts));
+            rest = rest.since(row.counts);
+            threads -= row.threads;
+        }
+        if rest != Counts::ZERO {
+            rows.push((Who::Exited { name: ThreadName::default(), threads }, rest));
+        }
+    });
+    rows.into_iter()
+}
+
+/// The memory that heaptally holds for itself.
+pub(crate) fn own_bytes() -> u64 {
+    let tables = FILTER.resident_bytes() + SIZES.resident_bytes() + LIFETIMES.resident_bytes();
+    (arena::held_bytes() + tables + size_of_val(&TABLE) + unwind::STATIC_BYTES) as u64
+}
+
+/// How many blocks, and how many stacks, went untracked for want of memory.
+pub(crate) fn dropped() -> (u64, u64) {
+    (DROPPED_BLOCKS.load(Relaxed), DROPPED_STACKS.load(Relaxed))
+}
+
+/// Restarts the calling thread's sampler from a known seed.
+#[cfg(test)]
+pub(crate) fn reseed(seed: u64) {
+    let slot = local::with(local::Local::slot);
+    slot.books.with(|books| {
+        books.sampler = sampler::Sampler::new(seed);
+        slot.close();
+    });
+}

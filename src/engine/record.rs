@@ -1,0 +1,53 @@
+//! What is remembered about a tracked block, and how a label gets there.
+
+use std::sync::Arc;
+
+use super::cold::{self, Boundary};
+use super::stacks::StackNode;
+use super::{TABLE, local};
+use crate::sys;
+
+#[derive(Clone)]
+pub(crate) struct Record {
+    pub(crate) size: usize,
+    pub(crate) stack: &'static StackNode,
+    /// The time of birth, on `sys::now`'s clock.
+    pub(crate) born: u64,
+    /// How many blocks this one stands for as a sample. Zero if the sampler
+    /// passed it over and only its label has it tracked.
+    pub(crate) weight: f32,
+    pub(crate) thread: u32,
+    pub(crate) label: Option<Arc<Label>>,
+}
+
+/// A tensor's description. It lives in the arena.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub(crate) name: String,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) dtype: String,
+    pub(crate) device: String,
+    /// The table's era when the block was first labelled.
+    pub(crate) era: u64,
+}
+
+/// Labels a block that the caller keeps alive for the length of the call.
+/// Returns false if there was no memory to track it.
+///
+/// Call it inside `own`, with `Tally` as the global allocator.
+pub(crate) fn attach_label(address: usize, size: usize, mut label: Label, boundary: Boundary) -> bool {
+    let earlier = TABLE.update(address, |record| record.label.as_ref().map(|label| label.era));
+    label.era = earlier.flatten().unwrap_or_else(|| TABLE.era());
+    let label = Some(Arc::new(label));
+    if earlier.is_some() {
+        return TABLE.update(address, |record| std::mem::replace(&mut record.label, label)).is_some();
+    }
+    let thread = local::with(|local| {
+        local.slot();
+        local.id()
+    });
+    cold::track(
+        address,
+        Record { size, stack: cold::current_stack(boundary), born: sys::now(), weight: 0.0, thread, label },
+    )
+}

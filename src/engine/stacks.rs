@@ -1,0 +1,140 @@
+//! Interned stacks, with what each has ever allocated.
+//!
+//! They form a hash trie: each node has four children, picked by two more bits
+//! of the hash. A node is published by one `Release` compare-and-swap, and is
+//! never changed (but for its counters) or freed. So there is no lock, and no
+//! table to rebuild.
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+
+use allocator_api2::boxed::Box;
+use allocator_api2::vec::Vec;
+
+use super::arena::Arena;
+
+/// When stacks take up this much, further ones share [`UNKNOWN`].
+const MOST_BYTES: usize = 256 << 20;
+
+const ROOT_BITS: u32 = 10;
+
+static ROOTS: [AtomicPtr<StackNode>; 1 << ROOT_BITS] = [const { AtomicPtr::new(ptr::null_mut()) }; 1 << ROOT_BITS];
+static BYTES_USED: AtomicUsize = AtomicUsize::new(0);
+
+/// Stands in for the stacks that there was no room for.
+pub(super) static UNKNOWN: StackNode = StackNode::new(0, &[]);
+
+pub(crate) struct StackNode {
+    hash: u64,
+    children: [AtomicPtr<StackNode>; 4],
+    /// Return addresses, innermost first.
+    pub(crate) addresses: &'static [u64],
+    exact_blocks: AtomicU64,
+    exact_bytes: AtomicU64,
+    /// For sampled blocks: blocks, bytes, and the variance of each, as `f64` bits.
+    sampled: [AtomicU64; 4],
+}
+
+/// What a stack has ever allocated, as estimates with their variances.
+pub(crate) struct Allocated {
+    pub(crate) blocks: (f64, f64),
+    pub(crate) bytes: (f64, f64),
+}
+
+impl StackNode {
+    const fn new(hash: u64, addresses: &'static [u64]) -> Self {
+        Self {
+            hash,
+            children: [const { AtomicPtr::new(ptr::null_mut()) }; 4],
+            addresses,
+            exact_blocks: AtomicU64::new(0),
+            exact_bytes: AtomicU64::new(0),
+            sampled: [const { AtomicU64::new(0) }; 4],
+        }
+    }
+
+    #[inline]
+    pub(super) fn count(&self, size: usize, weight: f32) {
+        if weight == 1.0 {
+            self.exact_blocks.fetch_add(1, Relaxed);
+            self.exact_bytes.fetch_add(size as u64, Relaxed);
+            return;
+        }
+        let (size, weight) = (size as f64, f64::from(weight));
+        let variance = weight * (weight - 1.0);
+        for (sum, term) in self.sampled.iter().zip([weight, weight * size, variance, variance * size * size]) {
+            let mut old = sum.load(Relaxed);
+            while let Err(now) =
+                sum.compare_exchange_weak(old, (f64::from_bits(old) + term).to_bits(), Relaxed, Relaxed)
+            {
+                old = now;
+            }
+        }
+    }
+
+    pub(crate) fn allocated(&self) -> Allocated {
+        let [blocks, bytes, blocks_variance, bytes_variance] =
+            self.sampled.each_ref().map(|sum| f64::from_bits(sum.load(Relaxed)));
+        Allocated {
+            blocks: (blocks + self.exact_blocks.load(Relaxed) as f64, blocks_variance),
+            bytes: (bytes + self.exact_bytes.load(Relaxed) as f64, bytes_variance),
+        }
+    }
+}
+
+#[inline]
+fn follow(link: &AtomicPtr<StackNode>) -> Option<&'static StackNode> {
+    // SAFETY: a link is null or points to a node that was complete before its
+    // `Release` publication, and that is never freed.
+    unsafe { link.load(Acquire).as_ref() }
+}
+
+/// The one node for these addresses, or `None` if there is no room for it.
+#[inline]
+pub(super) fn intern(addresses: &[u64]) -> Option<&'static StackNode> {
+    let sum = addresses
+        .iter()
+        .fold(0_u64, |sum, address| (sum.rotate_left(23) ^ address).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let hash = sum ^ (sum >> 32);
+    let mut link = &ROOTS[hash as usize % ROOTS.len()];
+    let mut path = hash >> ROOT_BITS;
+    loop {
+        let node = match follow(link) {
+            Some(node) => node,
+            None => publish(link, hash, addresses)?,
+        };
+        if node.hash == hash && node.addresses == addresses {
+            return Some(node);
+        }
+        link = &node.children[path as usize % 4];
+        path >>= 2;
+    }
+}
+
+/// Fills an empty link, and returns what it then holds: another thread may win.
+#[cold]
+fn publish(link: &AtomicPtr<StackNode>, hash: u64, addresses: &[u64]) -> Option<&'static StackNode> {
+    let size = size_of::<StackNode>() + size_of_val(addresses);
+    if BYTES_USED.load(Relaxed) + size > MOST_BYTES {
+        return None;
+    }
+    BYTES_USED.fetch_add(size, Relaxed);
+    let mut copy = Vec::new_in(Arena);
+    copy.try_reserve_exact(addresses.len()).ok()?;
+    copy.extend_from_slice(addresses);
+    let mut node = Box::try_new_in(StackNode::new(hash, &[]), Arena).ok()?;
+    node.addresses = copy.leak();
+    // The loser of a race leaves its node behind. That is rare, and within the cap.
+    let _ = link.compare_exchange(ptr::null_mut(), Box::leak(node), Release, Relaxed);
+    follow(link)
+}
+
+/// Visits every stack. Allocates.
+pub(crate) fn each_stack(mut visit: impl FnMut(&'static StackNode)) {
+    let mut pending: std::vec::Vec<&'static StackNode> = ROOTS.iter().filter_map(follow).chain([&UNKNOWN]).collect();
+    while let Some(node) = pending.pop() {
+        visit(node);
+        pending.extend(node.children.iter().filter_map(follow));
+    }
+}

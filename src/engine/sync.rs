@@ -1,0 +1,52 @@
+//! The primitives under the engine's concurrent parts.
+//!
+//! `loom-tests` compiles those parts against its own version of this one file,
+//! so loom checks the code that ships.
+
+pub(super) use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, AtomicUsize};
+
+pub(super) use super::arena::Arena;
+
+/// Cells in the filter: at 2 KiB each, addresses wrap after 32 GiB.
+pub(super) const FILTER_CELLS: usize = if usize::BITS < 64 { 1 << 21 } else { 1 << 24 };
+
+/// Independently locked parts of the table.
+pub(super) const SHARDS: usize = 128;
+
+/// Declares a function that is `const` here. Loom's constructors are not.
+macro_rules! const_fn {
+    ($(#[$meta:meta])* $vis:vis fn $($rest:tt)*) => { $(#[$meta])* $vis const fn $($rest)* };
+}
+pub(super) use const_fn;
+
+/// An array with `$value` evaluated for each element.
+macro_rules! array_of {
+    ($value:expr; $len:expr) => {
+        [const { $value }; $len]
+    };
+}
+pub(super) use array_of;
+
+/// `UnsafeCell` with loom's interface, which tells loom when access ends.
+pub(super) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    pub(super) const fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+
+    #[inline]
+    pub(super) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+        access(self.0.get())
+    }
+}
+
+/// Waits a little, and longer as `attempt` grows. It ends up sleeping, so
+/// that a holder of lower priority gets to run.
+pub(super) fn back_off(attempt: u32) {
+    match attempt {
+        0..64 => std::hint::spin_loop(),
+        64..80 => std::thread::yield_now(),
+        _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+    }
+}

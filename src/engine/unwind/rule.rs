@@ -1,0 +1,129 @@
+//! Reads from a module's `.eh_frame` how to step from one frame to its caller.
+
+use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, NativeEndian, Register, RegisterRule};
+use gimli::{UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow};
+
+#[cfg(target_arch = "x86_64")]
+const REGISTERS: [Register; 3] = [gimli::X86_64::RSP, gimli::X86_64::RBP, gimli::X86_64::RA];
+#[cfg(target_arch = "aarch64")]
+const REGISTERS: [Register; 3] = [gimli::AArch64::SP, gimli::AArch64::X29, gimli::AArch64::X30];
+
+/// One step. The *frame address* is the caller's stack pointer.
+#[derive(Clone, Copy)]
+pub(super) struct Rule {
+    /// Whether the frame address is counted from the frame pointer, not the stack pointer.
+    pub(super) from_frame_pointer: bool,
+    pub(super) frame_offset: u32,
+    /// How far below the frame address the return address is. Zero ends the stack.
+    pub(super) return_offset: u16,
+    /// How far below it the caller's frame pointer is, or zero if it is unchanged.
+    pub(super) pointer_offset: u16,
+}
+
+impl Rule {
+    pub(super) const END: Self =
+        Self { from_frame_pointer: false, frame_offset: 0, return_offset: 0, pointer_offset: 0 };
+
+    #[inline]
+    pub(super) fn pack(self) -> u64 {
+        u64::from(self.frame_offset)
+            | u64::from(self.from_frame_pointer) << 31
+            | u64::from(self.pointer_offset) << 32
+            | u64::from(self.return_offset) << 48
+    }
+
+    #[inline]
+    pub(super) fn unpack(bits: u64) -> Self {
+        Self {
+            from_frame_pointer: bits & 1 << 31 != 0,
+            frame_offset: bits as u32 & !(1 << 31),
+            pointer_offset: (bits >> 32) as u16,
+            return_offset: (bits >> 48) as u16,
+        }
+    }
+}
+
+/// Room for the callee-saved registers and one remembered state: what
+/// compilers emit, and little enough for a small stack.
+struct Storage;
+
+impl UnwindContextStorage<usize> for Storage {
+    type Rules = [(Register, RegisterRule<usize>); if cfg!(target_arch = "x86_64") { 8 } else { 24 }];
+    type Stack = [UnwindTableRow<usize, Self>; 3];
+}
+
+/// The rule for the instruction at `address`. `None` if there is none, or if
+/// it needs more than offsets, as a signal's frame does.
+///
+/// # Safety
+/// `header` is the address of the `.eh_frame_hdr` of a module that stays loaded during the call.
+#[cold]
+#[inline(never)]
+pub(super) unsafe fn look_up(address: usize, header: usize) -> Option<Rule> {
+    let bases = BaseAddresses::default().set_eh_frame_hdr(header as u64);
+    // SAFETY: the caller keeps the module, and so its index, loaded.
+    let index = unsafe { index(header)? };
+    let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, size_of::<usize>() as u8).ok()?;
+    let entry = index.table()?.lookup(address as u64, &bases).ok()?.direct().ok()? as usize;
+
+    // The section's length is recorded nowhere in memory. An entry refers only
+    // to one before it, so the section is cut at the end of this entry.
+    let start = index.eh_frame_ptr().direct().ok()? as usize;
+    let offset = entry.checked_sub(start)?;
+    // SAFETY: the index points at an entry of the loaded, read-only section,
+    // and an entry starts with its length.
+    let section = unsafe {
+        let len = (entry as *const u32).read_unaligned();
+        (len != u32::MAX).then(|| std::slice::from_raw_parts(start as *const u8, offset + 4 + len as usize))?
+    };
+    let section: EhFrame<EndianSlice<'_, NativeEndian>> = EhFrame::new(section, NativeEndian);
+    evaluate(&section, &bases.set_eh_frame(start as u64), offset, address as u64)
+}
+
+/// The bytes of the `.eh_frame_hdr` at `start`, if it has the layout that linkers write.
+///
+/// # Safety
+/// `start` is the address of such a section in a module that outlives `'a`.
+unsafe fn index<'a>(start: usize) -> Option<&'a [u8]> {
+    /// Version 1; a 4-byte pointer, a 4-byte count, and pairs of 4-byte offsets.
+    const LAYOUT: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+    // SAFETY: every such section starts with four bytes that give its layout.
+    // With this one, twelve bytes of header precede eight for each entry.
+    unsafe {
+        ((start as *const [u8; 4]).read() == LAYOUT).then(|| {
+            let entries = ((start + 8) as *const u32).read_unaligned() as usize;
+            std::slice::from_raw_parts(start as *const u8, 12 + 8 * entries)
+        })
+    }
+}
+
+#[inline(never)]
+fn evaluate(
+    section: &EhFrame<EndianSlice<'_, NativeEndian>>,
+    bases: &BaseAddresses,
+    offset: usize,
+    address: u64,
+) -> Option<Rule> {
+    let [stack_pointer, frame_pointer, return_address] = REGISTERS;
+    #[cfg(target_arch = "aarch64")]
+    let section = &{
+        let mut section = *section;
+        section.set_vendor(gimli::Vendor::AArch64);
+        section
+    };
+    let entry = section.fde_from_offset(bases, offset.into(), EhFrame::cie_from_offset).ok()?;
+    let mut context = UnwindContext::<usize, Storage>::new_in();
+    let row = entry.unwind_info_for_address(section, bases, &mut context, address).ok()?;
+    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+    let saved_at = |register: Register| match row.register(register) {
+        Some(RegisterRule::Offset(offset)) => u16::try_from(offset.checked_neg()?).ok(),
+        None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
+        Some(_) => None,
+    };
+    (register == stack_pointer || register == frame_pointer).then_some(Rule {
+        from_frame_pointer: register == frame_pointer,
+        frame_offset: u32::try_from(i32::try_from(offset).ok()?).ok()?,
+        return_offset: saved_at(return_address)?,
+        pointer_offset: saved_at(frame_pointer)?,
+    })
+}

@@ -1,0 +1,25 @@
+#![doc = include_str!("../README.md")]
+
+mod backend;
+mod engine;
+mod snapshot;
+mod start;
+mod sys;
+mod tally;
+pub mod tensor;
+mod watch;
+
+pub use backend::{Backend, Held};
+pub use snapshot::{
+    AgeBin, Buffer, DeviceTotal, Diff, Estimate, Fragmentation, Frame, Histogram, Overhead, Report, Sampling, Site,
+    Snapshot, Stats, Suspect, TensorInfo, ThreadStats, fragmentation, overhead, peak_snapshot, reset_peak, sampling,
+    set_sampling, set_user_crates, snapshot, stats, threads,
+};
+pub use tally::{Tally, is_installed};
+pub use watch::{Logger, LoggerHandle, sink};
+
+/// What the macros expand to. Not part of the public interface.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::tally::{Installed, installed};
+}

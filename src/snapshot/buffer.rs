@@ -1,0 +1,142 @@
+//! One tracked block.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::text::Plain;
+use super::{Frame, Stack};
+use crate::engine::Label;
+
+/// A tracked block that was live when its snapshot was taken.
+#[derive(Clone)]
+pub struct Buffer {
+    pub(super) address: u64,
+    pub(super) size: u64,
+    /// In nanoseconds on `sys::now`'s clock.
+    pub(super) born: u64,
+    pub(super) age: u64,
+    pub(super) weight: f32,
+    pub(super) thread: u32,
+    pub(super) stack: Arc<Stack>,
+    pub(super) tensor: Option<TensorInfo>,
+    pub(super) seen_at_label: bool,
+}
+
+impl Buffer {
+    /// The block's size in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// How long it had been live. A `realloc` makes a new block.
+    pub fn age(&self) -> Duration {
+        Duration::from_nanos(self.age)
+    }
+
+    /// Its label, if it is a [labelled tensor](crate::tensor::label).
+    pub fn tensor(&self) -> Option<&TensorInfo> {
+        self.tensor.as_ref()
+    }
+
+    /// Where the block starts.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// How many blocks like it this one stands for: 1 unless it is a sample.
+    pub fn weight(&self) -> f64 {
+        self.weight.into()
+    }
+
+    /// The thread that allocated it, as in [`ThreadStats::id`](crate::ThreadStats::id).
+    pub fn thread_id(&self) -> u64 {
+        self.thread.into()
+    }
+
+    /// The stack that allocated it, innermost frame first.
+    pub fn frames(&self) -> &[Frame] {
+        self.stack.frames()
+    }
+
+    /// The innermost of those frames that is in the user's own code.
+    pub fn location(&self) -> Option<&Frame> {
+        self.stack.location()
+    }
+
+    /// True for a small tensor that the sampler passed over. Its age, thread
+    /// and stack are then those of the call that labelled it.
+    pub fn first_seen_at_label(&self) -> bool {
+        self.seen_at_label
+    }
+
+    /// The same for one block in two snapshots, and different for any other.
+    pub(super) fn identity(&self) -> (u64, u64, u32) {
+        (self.address, self.born, self.weight.to_bits())
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("size", &self.size)
+            .field("age", &self.age())
+            .field("weight", &self.weight)
+            .field("tensor", &self.tensor)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A tensor's label. It prints as `name f32[2, 3]`.
+#[derive(Clone, Debug)]
+pub struct TensorInfo(pub(super) Arc<Label>);
+
+impl TensorInfo {
+    /// The name that it was given.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its shape when it was labelled.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// Its element type, such as `f32`.
+    pub fn dtype(&self) -> &str {
+        &self.0.dtype
+    }
+
+    /// Its device, such as `cpu`.
+    pub fn device(&self) -> &str {
+        &self.0.device
+    }
+
+    pub(super) fn key(&self) -> (&str, &[usize], &str, &str) {
+        (self.name(), self.shape(), self.dtype(), self.device())
+    }
+}
+
+impl PartialEq for TensorInfo {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for TensorInfo {}
+
+impl std::hash::Hash for TensorInfo {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl fmt::Display for TensorInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{:?}", Plain(self.name()), Plain(self.dtype()), self.shape())?;
+        if self.device() != "cpu" {
+            write!(f, " on {}", Plain(self.device()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! Plain data about the heap, and its analysis.
+
+#![forbid(unsafe_code)]
+
+mod buffer;
+mod capture;
+mod diff;
+mod estimate;
+mod fragmentation;
+mod frame;
+mod histogram;
+mod origin;
+mod report;
+mod report_text;
+mod site;
+mod stack;
+mod stats;
+mod suspects;
+mod symbols;
+pub(crate) mod text;
+mod trend;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+pub use buffer::{Buffer, TensorInfo};
+pub(crate) use capture::labelled_buffers;
+pub use capture::{peak_snapshot, snapshot};
+pub use diff::Diff;
+pub use estimate::Estimate;
+pub use fragmentation::{Fragmentation, fragmentation};
+pub use frame::Frame;
+pub use histogram::Histogram;
+pub use origin::set_user_crates;
+pub use report::{AgeBin, DeviceTotal, Report};
+pub(crate) use report::{ReportOptions, Reporter};
+pub use site::Site;
+pub use stats::{Overhead, Sampling, Stats, ThreadStats, overhead, reset_peak, sampling, set_sampling, stats, threads};
+pub use suspects::Suspect;
+
+use crate::engine::own;
+use estimate::Amount;
+use stack::Stack;
+
+/// The heap at one moment: the counters, and every tracked block with its stack.
+///
+/// Symbols are resolved when sites or frames are first asked for. `Display`
+/// prints the ten largest sites; a precision, as in `{snapshot:.3}`, sets how many.
+///
+/// ```
+/// heaptally::install!();
+///
+/// # fn main() {
+/// let data = std::hint::black_box(vec![0_u8; 1 << 20]);
+/// let snapshot = heaptally::snapshot();
+/// assert_eq!(snapshot.sites()[0].live_bytes().value, 1048576.0);
+/// println!("{snapshot}");
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Snapshot {
+    /// When the heap stood like this, in nanoseconds on `sys::now`'s clock.
+    time: u64,
+    installed: bool,
+    at_peak: bool,
+    bytes_in_use: u64,
+    stats: Stats,
+    sampling: Sampling,
+    overhead: Overhead,
+    threads: Vec<ThreadStats>,
+    buffers: Vec<Buffer>,
+    /// Every stack, with what it has ever allocated.
+    allocated: Vec<(Arc<Stack>, Amount)>,
+    sizes: Histogram,
+    lifetimes: Histogram,
+    sites: OnceLock<Vec<Site>>,
+    all_sites: OnceLock<Vec<Site>>,
+}
+
+impl Snapshot {
+    /// The sites that hold live blocks, most live bytes first.
+    pub fn sites(&self) -> &[Site] {
+        self.sites.get_or_init(|| own(|| self.group(false)))
+    }
+
+    /// Those sites, followed by the ones whose blocks have all been freed.
+    pub fn all_sites(&self) -> &[Site] {
+        self.all_sites.get_or_init(|| own(|| self.group(true)))
+    }
+
+    fn group(&self, with_freed: bool) -> Vec<Site> {
+        let mut sites = site::Sites::default();
+        sites.add_live(&self.buffers);
+        sites.add_allocated(&self.allocated, 1.0, with_freed);
+        sites.finish()
+    }
+
+    /// The tracked blocks, largest first.
+    pub fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    /// The bytes in use at the moment pictured, by the exact counters.
+    pub fn bytes_in_use(&self) -> u64 {
+        self.bytes_in_use
+    }
+
+    /// How near the peak that moment was: bytes in use over peak bytes, from 0 to 1.
+    pub fn share_of_peak(&self) -> f64 {
+        match self.stats.peak_bytes_in_use {
+            0 => 1.0,
+            peak => (self.bytes_in_use as f64 / peak as f64).min(1.0),
+        }
+    }
+
+    /// The live bytes that the tracked blocks stand for. It is below
+    /// [`bytes_in_use`](Self::bytes_in_use) by what was allocated while sampling was off.
+    pub fn estimated_bytes(&self) -> Estimate {
+        Amount::of(&self.buffers).bytes.estimate()
+    }
+
+    /// The counters when the snapshot was taken. In a [`peak_snapshot`] too,
+    /// these and the other running totals are those of the call, not of the peak.
+    pub fn stats(&self) -> Stats {
+        self.stats
+    }
+
+    /// The counters of each thread.
+    pub fn threads(&self) -> &[ThreadStats] {
+        &self.threads
+    }
+
+    /// The sampling mode when the snapshot was taken.
+    pub fn sampling(&self) -> Sampling {
+        self.sampling
+    }
+
+    /// What heaptally itself held when the snapshot was taken.
+    pub fn overhead(&self) -> Overhead {
+        self.overhead
+    }
+
+    /// The sizes in bytes of all blocks ever allocated.
+    pub fn sizes(&self) -> &Histogram {
+        &self.sizes
+    }
+
+    /// How long freed blocks lived, in nanoseconds.
+    pub fn lifetimes(&self) -> &Histogram {
+        &self.lifetimes
+    }
+
+    /// How old the live blocks are, in nanoseconds.
+    pub fn ages(&self) -> Histogram {
+        own(|| Histogram::from_weights(self.buffers.iter().map(|buffer| (buffer.age, buffer.weight()))))
+    }
+
+    /// What changed since an `earlier` snapshot of the same process.
+    pub fn diff(&self, earlier: &Self) -> Diff {
+        own(|| Diff::between(earlier, self))
+    }
+}
+
+impl fmt::Display for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        text::show(f, |out, most| {
+            if !self.installed {
+                return out.line(format_args!("{}", crate::tally::NOT_INSTALLED));
+            }
+            let (in_use, peak) = (text::Bytes(self.bytes_in_use), text::Bytes(self.stats.peak_bytes_in_use));
+            if self.at_peak {
+                out.line(format_args!("{in_use} live, {:.1}% of the peak of {peak}", 100.0 * self.share_of_peak()));
+            } else {
+                out.line(format_args!("{in_use} live in {}, peak {peak}", text::Blocks(self.stats.blocks_in_use)));
+            }
+            out.sites(self.sites(), most, false);
+            if self.sites().is_empty() && self.bytes_in_use > 0 {
+                out.line(format_args!("  no live block is tracked; `HEAPTALLY_SAMPLE=all` tracks every one"));
+            }
+            out.dropped(self.overhead);
+            out.missing_lines(self.sites());
+        })
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot")
+            .field("stats", &self.stats)
+            .field("buffers", &self.buffers.len())
+            .finish_non_exhaustive()
+    }
+}
+
+static_assertions::assert_impl_all!(Snapshot: Send, Sync);
+static_assertions::assert_impl_all!(Report: Send, Sync);

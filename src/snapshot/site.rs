@@ -1,0 +1,176 @@
+//! Blocks grouped by the stack that allocated them.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::estimate::Amount;
+use super::stack::SameFrames;
+use super::{Buffer, Estimate, Frame, Stack, TensorInfo, text};
+
+/// The blocks allocated by one stack. In a [`Diff`](crate::Diff), each figure is a change.
+///
+/// `Display` prints the figures and the user's line; `{site:#}` adds the whole stack.
+#[derive(Clone)]
+pub struct Site {
+    pub(crate) stack: Arc<Stack>,
+    pub(super) live: Amount,
+    allocated: Amount,
+    oldest: Option<Duration>,
+    tensors: Vec<TensorInfo>,
+    pub(super) seen_at_label: bool,
+}
+
+impl Site {
+    /// The bytes that it holds.
+    pub fn live_bytes(&self) -> Estimate {
+        self.live.bytes.estimate()
+    }
+
+    /// The blocks that it holds.
+    pub fn live_blocks(&self) -> Estimate {
+        self.live.blocks.estimate()
+    }
+
+    /// The bytes that it has ever allocated.
+    pub fn allocated_bytes(&self) -> Estimate {
+        self.allocated.bytes.estimate()
+    }
+
+    /// The blocks that it has ever allocated.
+    pub fn allocated_blocks(&self) -> Estimate {
+        self.allocated.blocks.estimate()
+    }
+
+    /// The age of its oldest tracked block, if any is live.
+    pub fn oldest_age(&self) -> Option<Duration> {
+        self.oldest
+    }
+
+    /// The different labels on its live blocks, most bytes first.
+    pub fn tensors(&self) -> &[TensorInfo] {
+        &self.tensors
+    }
+
+    /// Its stack, innermost frame first.
+    pub fn frames(&self) -> &[Frame] {
+        self.stack.frames()
+    }
+
+    /// The innermost frame in the user's own code: not in the standard
+    /// library, a dependency or heaptally. See [`set_user_crates`](crate::set_user_crates).
+    pub fn location(&self) -> Option<&Frame> {
+        self.stack.location()
+    }
+
+    /// One site for several, named by the first.
+    pub(super) fn merge<'a>(first: &'a Self, rest: impl Iterator<Item = &'a Self>) -> Self {
+        let mut sum = first.clone();
+        for site in rest {
+            sum.live += site.live;
+            sum.allocated += site.allocated;
+            sum.oldest = sum.oldest.max(site.oldest);
+            sum.tensors.extend(site.tensors.iter().cloned());
+        }
+        let mut seen = std::collections::HashSet::new();
+        sum.tensors.retain(|tensor| seen.insert(tensor.clone()));
+        sum
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let whole_stack = f.alternate();
+        text::show(f, |out, _| {
+            out.line(format_args!("{}", text::Holding { site: self, signed: false }));
+            if whole_stack {
+                self.frames().iter().for_each(|frame| out.line(format_args!("    at {frame}")));
+            } else {
+                out.line(format_args!("    {}", text::Where(self)));
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Site")
+            .field("live_bytes", &self.live_bytes())
+            .field("location", &self.location())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Gathers blocks into sites. Use it inside `own`.
+#[derive(Default)]
+pub(super) struct Sites {
+    sites: Vec<(Site, HashMap<TensorInfo, u64>)>,
+    by_stack: HashMap<*const Stack, usize>,
+    by_frames: HashMap<SameFrames, usize>,
+}
+
+impl Sites {
+    fn site(&mut self, stack: &Arc<Stack>) -> &mut (Site, HashMap<TensorInfo, u64>) {
+        let index = *self.by_stack.entry(Arc::as_ptr(stack)).or_insert_with(|| {
+            *self.by_frames.entry(SameFrames(stack.clone())).or_insert_with(|| {
+                let (live, allocated) = Default::default();
+                let site = Site {
+                    stack: stack.clone(),
+                    live,
+                    allocated,
+                    oldest: None,
+                    tensors: Vec::new(),
+                    seen_at_label: false,
+                };
+                self.sites.push((site, HashMap::new()));
+                self.sites.len() - 1
+            })
+        });
+        &mut self.sites[index]
+    }
+
+    pub(super) fn add_live<'a>(&mut self, buffers: impl IntoIterator<Item = &'a Buffer>) {
+        for buffer in buffers {
+            let (site, tensors) = self.site(&buffer.stack);
+            site.live += Amount::of([buffer]);
+            site.oldest = site.oldest.max(Some(buffer.age()));
+            site.seen_at_label |= buffer.seen_at_label;
+            if let Some(tensor) = buffer.tensor() {
+                *tensors.entry(tensor.clone()).or_default() += buffer.size;
+            }
+        }
+    }
+
+    /// Takes away blocks that were freed. Their errors add to the others'.
+    pub(super) fn add_freed<'a>(&mut self, buffers: impl IntoIterator<Item = &'a Buffer>) {
+        for buffer in buffers {
+            self.site(&buffer.stack).0.live += Amount::of([buffer]).scaled(-1.0, 1.0);
+        }
+    }
+
+    /// Adds running totals, or with `sign` −1 takes away an earlier part of them.
+    /// Unless `new_sites` is set, only to the sites already here.
+    pub(super) fn add_allocated(&mut self, totals: &[(Arc<Stack>, Amount)], sign: f64, new_sites: bool) {
+        for (stack, amount) in totals {
+            if new_sites || self.by_frames.contains_key(&SameFrames(stack.clone())) {
+                self.site(stack).0.allocated += amount.scaled(sign, sign);
+            }
+        }
+    }
+
+    /// The sites, most live bytes first.
+    pub(super) fn finish(self) -> Vec<Site> {
+        let with_tensors = |(site, tensors): (Site, HashMap<TensorInfo, u64>)| {
+            let mut tensors: Vec<(TensorInfo, u64)> = tensors.into_iter().collect();
+            tensors.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.key().cmp(&b.0.key())));
+            Site { tensors: tensors.into_iter().map(|(tensor, _)| tensor).collect(), ..site }
+        };
+        let mut sites: Vec<Site> = self.sites.into_iter().map(with_tensors).collect();
+        sites.sort_by(|a, b| {
+            let by_live = b.live.bytes.value.total_cmp(&a.live.bytes.value);
+            by_live.then(b.allocated.bytes.value.total_cmp(&a.allocated.bytes.value))
+        });
+        sites
+    }
+}

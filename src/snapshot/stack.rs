@@ -1,0 +1,100 @@
+//! A stack whose symbols are resolved when it is first shown.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use super::origin::{self, Origin};
+use super::{Frame, symbols};
+use crate::engine::own;
+
+pub(crate) struct Stack {
+    addresses: &'static [u64],
+    resolved: OnceLock<Resolved>,
+}
+
+struct Resolved {
+    frames: Vec<Frame>,
+    location: Option<usize>,
+}
+
+impl Stack {
+    pub(super) fn new(addresses: &'static [u64]) -> Self {
+        Self { addresses, resolved: OnceLock::new() }
+    }
+
+    fn resolved(&self) -> &Resolved {
+        self.resolved.get_or_init(|| {
+            own(|| {
+                let mut frames = symbols::resolve(self.addresses);
+                frames.drain(..allocator_frames(&frames));
+                Resolved { location: origin::locate(&frames), frames }
+            })
+        })
+    }
+
+    pub(crate) fn frames(&self) -> &[Frame] {
+        &self.resolved().frames
+    }
+
+    pub(crate) fn location(&self) -> Option<&Frame> {
+        self.resolved().location.map(|index| &self.frames()[index])
+    }
+
+    /// The user's frames that lead to the location, innermost first.
+    pub(crate) fn callers(&self) -> impl Iterator<Item = &Frame> {
+        let outer = self.resolved().location.map_or(&[][..], |index| &self.frames()[index + 1..]);
+        outer.iter().filter(|frame| matches!(frame.0.origin, Origin::Home | Origin::Local))
+    }
+
+    /// The frame to name the stack by: the user's, or else the innermost
+    /// outside the standard library, or else the innermost.
+    pub(crate) fn headline(&self) -> Option<&Frame> {
+        let is_library = |frame: &&Frame| frame.0.origin == Origin::Dependency;
+        self.location().or_else(|| self.frames().iter().find(is_library)).or(self.frames().first())
+    }
+}
+
+/// How many of the innermost frames are the allocator's own.
+///
+/// The compiler's entry points (`__rust_alloc` and its like) are among them,
+/// though their source is the user's line that declares the allocator.
+fn allocator_frames(frames: &[Frame]) -> usize {
+    let is_entry = |frame: &Frame| {
+        let name = frame.function().and_then(|name| name.rsplit("::").next());
+        matches!(name, Some("__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc"))
+    };
+    let is_unwinder = |frame: &Frame| {
+        frame.file().is_some_and(|file| file.contains("backtrace")) || frame.crate_name() == Some("backtrace")
+    };
+    let is_inside = |frame: &&Frame| matches!(frame.0.origin, Origin::Heaptally | Origin::Std) || is_unwinder(frame);
+    match frames.iter().position(is_entry) {
+        Some(entry) => entry + 1,
+        None => {
+            // Past a line of the standard library's `alloc`, a frame of ours is a caller.
+            let is_caller = |frame: &Frame| frame.file().is_some_and(|file| file.ends_with("alloc/src/alloc.rs"));
+            let inside = frames.iter().take_while(|frame| is_inside(frame) && !is_caller(frame)).count();
+            frames[..inside].iter().rposition(|frame| frame.0.origin == Origin::Heaptally).map_or(0, |last| last + 1)
+        }
+    }
+}
+
+/// A stack as a key: equal to any that resolves to the same frames.
+#[derive(Clone)]
+pub(super) struct SameFrames(pub(super) Arc<Stack>);
+
+impl PartialEq for SameFrames {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.frames().iter().map(Frame::key).eq(other.0.frames().iter().map(Frame::key))
+    }
+}
+
+impl Eq for SameFrames {}
+
+impl Hash for SameFrames {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0
+            .frames()
+            .iter()
+            .for_each(|frame| (frame.line(), frame.function().map(str::len), frame.key().3).hash(state));
+    }
+}

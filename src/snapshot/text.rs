@@ -1,0 +1,170 @@
+//! The pieces that all printed output is made of.
+
+use std::fmt::{self, Display, Formatter, Write};
+use std::time::Duration;
+
+use super::{Estimate, Overhead, Site};
+use crate::engine::own;
+
+/// Text under construction, one line at a time.
+#[derive(Default)]
+pub(crate) struct Lines(pub(crate) String);
+
+/// Builds text in our own memory, then hands it to the user's formatter.
+/// `build` is also given how many sites to show: the precision, or ten.
+pub(crate) fn show(f: &mut Formatter<'_>, build: impl FnOnce(&mut Lines, usize)) -> fmt::Result {
+    let (mut lines, most) = (Lines::default(), f.precision().unwrap_or(10));
+    own(|| build(&mut lines, most));
+    f.write_str(&lines.0)
+}
+
+impl Lines {
+    pub(crate) fn line(&mut self, text: fmt::Arguments<'_>) {
+        if !self.0.is_empty() {
+            self.0.push('\n');
+        }
+        // Writing to a `String` cannot fail.
+        let _ = self.0.write_fmt(text);
+    }
+
+    pub(crate) fn sites(&mut self, sites: &[Site], most: usize, signed: bool) {
+        for site in sites.iter().take(most) {
+            let oldest = site.oldest_age().filter(|_| !signed).map(|age| format!(", oldest {}", Time(age)));
+            self.line(format_args!("  {}{}", Holding { site, signed }, oldest.unwrap_or_default()));
+            self.line(format_args!("      {}", Where(site)));
+        }
+        if sites.len() > most {
+            self.line(format_args!("  and {}", Count((sites.len() - most) as u64, "more site")));
+        }
+    }
+
+    pub(crate) fn dropped(&mut self, overhead: Overhead) {
+        if overhead.dropped_blocks + overhead.dropped_stacks > 0 {
+            let (blocks, stacks) = (Blocks(overhead.dropped_blocks), Count(overhead.dropped_stacks, "stack"));
+            self.line(format_args!(
+                "note: heaptally had no memory to track {blocks} and {stacks}; figures by site are too low"
+            ));
+        }
+    }
+
+    /// Says how to get line numbers, if the sites lack them. Returns whether it did.
+    pub(crate) fn missing_lines(&mut self, sites: &[Site]) -> bool {
+        let mut frames = sites.iter().filter_map(Site::location).peekable();
+        let lacking = frames.peek().is_some() && frames.all(|frame| frame.line().is_none());
+        if lacking {
+            self.line(format_args!(
+                "note: no line numbers; set `debug = \"line-tables-only\"`, and no `strip`, under `[profile.release]` in Cargo.toml"
+            ));
+        }
+        lacking
+    }
+}
+
+/// A user's text with control characters escaped, so that it stays on its line.
+pub(crate) struct Plain<'a>(pub(crate) &'a str);
+
+impl Display for Plain<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| if c.is_control() { c.escape_default().fmt(f) } else { f.write_char(c) })
+    }
+}
+
+pub(crate) struct Bytes(pub(crate) u64);
+
+impl Display for Bytes {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", bytesize::ByteSize(self.0).display().iec())
+    }
+}
+
+/// A change in bytes.
+pub(crate) struct Signed(pub(crate) f64);
+
+impl Display for Signed {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.0 < 0.0 { '-' } else { '+' }, Bytes(self.0.abs().round() as u64))
+    }
+}
+
+/// Estimated bytes: `~4.0 MiB ±35%`, or only the size if it is exact.
+pub(crate) struct About(pub(crate) Estimate);
+
+impl Display for About {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Estimate { value, std_error } = self.0;
+        let size = Bytes(value.abs().round() as u64);
+        if std_error == 0.0 {
+            return size.fmt(f);
+        }
+        write!(f, "~{size} ±{:.0}%", (100.0 * std_error / value.abs()).clamp(1.0, 999.0))
+    }
+}
+
+/// A number of things, with a plural where it needs one.
+pub(crate) struct Count(pub(crate) u64, pub(crate) &'static str);
+
+impl Display for Count {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
+    }
+}
+
+pub(crate) struct Blocks(pub(crate) u64);
+
+impl Display for Blocks {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Count(self.0, "block").fmt(f)
+    }
+}
+
+/// A duration in its largest unit.
+pub(crate) struct Time(pub(crate) Duration);
+
+impl Display for Time {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let seconds = self.0.as_secs_f64();
+        let units = [(86_400.0, "d"), (3600.0, "h"), (60.0, "min"), (1.0, "s"), (1e-3, "ms")];
+        let (size, unit) = units.into_iter().find(|&(size, _)| seconds >= size).unwrap_or((1e-6, "µs"));
+        let value = seconds / size;
+        write!(f, "{}{unit}", if value < 100.0 { (value * 10.0).round() / 10.0 } else { value.round() })
+    }
+}
+
+/// What a site holds: `2.0 MiB in 4 blocks  kv_cache f32[512, 256]`.
+pub(crate) struct Holding<'a> {
+    pub(crate) site: &'a Site,
+    pub(crate) signed: bool,
+}
+
+impl Display for Holding<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (bytes, blocks) = (self.site.live_bytes(), self.site.live_blocks());
+        if self.signed || bytes.value < 0.0 {
+            f.write_char(if bytes.value < 0.0 { '-' } else { '+' })?;
+        }
+        write!(f, "{}", About(bytes))?;
+        // A block that grew in place changes the bytes and not the count.
+        if blocks.value.abs() >= 0.5 {
+            let about = if blocks.std_error > 0.0 { "~" } else { "" };
+            write!(f, " in {about}{}", Blocks(blocks.value.abs().round() as u64))?;
+        }
+        match self.site.tensors() {
+            [] => Ok(()),
+            [tensor] => write!(f, "  {tensor}"),
+            [tensor, rest @ ..] => write!(f, "  {tensor} and {}", Count(rest.len() as u64, "other")),
+        }
+    }
+}
+
+/// Where a site is: `at Cache::grow (src/cache.rs:88)`.
+pub(crate) struct Where<'a>(pub(crate) &'a Site);
+
+impl Display for Where<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.0.stack.headline() {
+            Some(frame) if self.0.seen_at_label => write!(f, "labelled at {frame}"),
+            Some(frame) => write!(f, "at {frame}"),
+            None => f.write_str("with no stack"),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Linux: the modules that the loader has mapped.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ops::{ControlFlow, Range};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{mem, ptr, slice};
+
+use super::Module;
+
+#[cfg(target_pointer_width = "64")]
+type Header = libc::Elf64_Phdr;
+#[cfg(target_pointer_width = "32")]
+type Header = libc::Elf32_Phdr;
+
+/// One module, as the loader describes it during [`each_loaded`].
+struct Loaded<'a> {
+    name: &'a CStr,
+    bias: usize,
+    headers: &'a [Header],
+}
+
+impl Loaded<'_> {
+    fn segments(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.bias.wrapping_add(header.p_vaddr as usize);
+            start..start + header.p_memsz as usize
+        })
+    }
+
+    fn range(&self) -> Range<usize> {
+        self.segments(libc::PT_LOAD).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+    }
+}
+
+/// Visits the modules, the program first. Takes the loader's lock.
+fn each_loaded<F: FnMut(&Loaded<'_>) -> ControlFlow<()>>(mut visit: F) {
+    unsafe extern "C" fn step<F: FnMut(&Loaded<'_>) -> ControlFlow<()>>(
+        info: *mut libc::dl_phdr_info,
+        _size: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: `visit` is the closure passed below. The loader keeps `info`,
+        // its name and its `dlpi_phnum` headers valid during this call.
+        unsafe {
+            let info = &*info;
+            if info.dlpi_phdr.is_null() {
+                return 0;
+            }
+            let loaded = Loaded {
+                name: if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) },
+                bias: info.dlpi_addr as usize,
+                headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+            };
+            (*visit.cast::<F>())(&loaded).is_break().into()
+        }
+    }
+    // SAFETY: `step::<F>` matches the closure, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(step::<F>), (&raw mut visit).cast()) };
+}
+
+/// The loaded modules, the program first. Allocates.
+pub(crate) fn modules() -> Vec<Module> {
+    let mut program = Some(std::env::current_exe().unwrap_or_default());
+    let mut modules = Vec::new();
+    each_loaded(|loaded| {
+        let range = loaded.range();
+        modules.push(Module {
+            path: program.take().unwrap_or_else(|| PathBuf::from(OsStr::from_bytes(loaded.name.to_bytes()))),
+            range: range.start as u64..range.end as u64,
+            bias: loaded.bias as u64,
+        });
+        ControlFlow::Continue(())
+    });
+    modules
+}
+
+/// Keeps the library that holds this code loaded for good, because threads
+/// will call into it as they exit. Does nothing in a program.
+pub(crate) fn pin_this_library() {
+    let here = pin_this_library as fn() as usize;
+    let (mut is_program, mut name) = (true, ptr::null());
+    each_loaded(|loaded| {
+        if loaded.range().contains(&here) {
+            name = loaded.name.as_ptr();
+            return ControlFlow::Break(());
+        }
+        is_program = false;
+        ControlFlow::Continue(())
+    });
+    if !is_program && !name.is_null() {
+        // SAFETY: the name lives as long as this library. `RTLD_NOLOAD` loads
+        // nothing, so no foreign constructor runs.
+        unsafe { libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
+    }
+}
+
+/// glibc's `_dl_find_object`, or null.
+static FIND_OBJECT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
+/// Looks for the lock-free module search of glibc 2.35 and later.
+pub(crate) fn find_fast_search() {
+    if let Some(function) = super::optional_function(c"_dl_find_object") {
+        FIND_OBJECT.store(function.as_ptr(), Ordering::Relaxed);
+    }
+}
+
+/// The address of the `.eh_frame_hdr` section of the module that holds `address`.
+///
+/// Without `_dl_find_object` this takes the loader's lock, so call it with no
+/// lock of ours held.
+pub(crate) fn unwind_index(address: usize) -> Option<usize> {
+    /// `struct dl_find_object` on x86-64 and AArch64.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Found {
+        flags: u64,
+        start: usize,
+        end: usize,
+        link_map: usize,
+        eh_frame_hdr: usize,
+        reserved: [u64; 7],
+    }
+    type FindObject = unsafe extern "C" fn(usize, *mut Found) -> c_int;
+
+    let function = FIND_OBJECT.load(Ordering::Relaxed);
+    if !function.is_null() {
+        let mut found = Found::default();
+        // SAFETY: the pointer came from `dlsym` for a function of this type,
+        // which accepts any address and writes only to `found`.
+        let failed = unsafe { mem::transmute::<*mut c_void, FindObject>(function)(address, &mut found) } != 0;
+        return (!failed && found.eh_frame_hdr != 0).then_some(found.eh_frame_hdr);
+    }
+    let mut index = None;
+    each_loaded(|loaded| {
+        if !loaded.range().contains(&address) {
+            return ControlFlow::Continue(());
+        }
+        index = loaded.segments(libc::PT_GNU_EH_FRAME).next().map(|segment| segment.start);
+        ControlFlow::Break(())
+    });
+    index
+}

@@ -1,0 +1,58 @@
+//! All talk with the operating system.
+//!
+//! Each platform file offers the same functions. Those that the engine calls
+//! from inside the allocator never use the global allocator; the others say so.
+
+#[cfg(all(target_os = "linux", not(miri)))]
+mod linux;
+#[cfg(all(target_os = "linux", not(miri)))]
+pub(crate) use linux::*;
+
+#[cfg(all(target_os = "linux", not(miri)))]
+pub(crate) mod elf;
+#[cfg(all(target_os = "linux", not(miri)))]
+pub(crate) use elf::{modules, pin_this_library};
+
+#[cfg(not(all(target_os = "linux", not(miri))))]
+mod portable;
+#[cfg(not(all(target_os = "linux", not(miri))))]
+pub(crate) use portable::*;
+
+mod process;
+pub(crate) use process::*;
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+/// The alignment that [`map`] promises.
+pub(crate) const PAGE: usize = 4096;
+
+/// A thread's name as the operating system keeps it, padded with zeros.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ThreadName([u8; 16]);
+
+impl ThreadName {
+    /// The name as text, if there is one. Allocates.
+    pub(crate) fn text(&self) -> Option<String> {
+        let name = self.0.split(|&byte| byte == 0).next()?;
+        (!name.is_empty()).then(|| String::from_utf8_lossy(name).into_owned())
+    }
+}
+
+/// A loaded executable or shared library.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Module {
+    pub(crate) path: PathBuf,
+    /// The addresses that it occupies.
+    pub(crate) range: Range<u64>,
+    /// What the loader added to the addresses in the file.
+    pub(crate) bias: u64,
+}
+
+/// How much of the process is in physical memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Resident {
+    pub(crate) total: u64,
+    /// The part that no file backs: heaps and stacks, but not code.
+    pub(crate) anonymous: u64,
+}

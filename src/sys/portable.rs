@@ -1,0 +1,91 @@
+//! Any other platform, through the standard library alone.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
+
+use super::{Module, PAGE, Resident, ThreadName};
+
+/// Takes `len` bytes, which is not zero, from the system allocator.
+pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
+    let layout = Layout::from_size_align(len.max(1), PAGE).ok()?;
+    // SAFETY: the layout's size is not zero.
+    NonNull::new(unsafe { System.alloc(layout) })
+}
+
+/// Gives memory back.
+///
+/// # Safety
+/// `start` and `len` are those of one [`map`] call, and the memory is not used again.
+pub(crate) unsafe fn unmap(start: *mut u8, len: usize) {
+    // SAFETY: `map` made this layout and allocated `start` with it.
+    unsafe { System.dealloc(start, Layout::from_size_align_unchecked(len.max(1), PAGE)) }
+}
+
+/// Keeps the pages: there is no portable way to give them back.
+///
+/// # Safety
+/// None needed here; the signature is that of the other platforms.
+pub(crate) unsafe fn purge(_start: *mut u8, _len: usize) {}
+
+pub(crate) fn keep_sparse<T>(_table: &'static T) {}
+
+/// Nanoseconds on a clock that never goes back.
+pub(crate) fn now() -> u64 {
+    static START: OnceLock<Instant> = OnceLock::new();
+    START.get_or_init(Instant::now).elapsed().as_nanos() as u64
+}
+
+/// A number for the calling thread, counted from 1.
+pub(crate) fn thread_id() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    thread_local!(static ID: Cell<u32> = const { Cell::new(0) });
+    if ID.get() == 0 {
+        ID.set(NEXT.fetch_add(1, Ordering::Relaxed));
+    }
+    ID.get()
+}
+
+pub(crate) fn own_thread_name() -> ThreadName {
+    ThreadName::default()
+}
+
+pub(crate) fn thread_name(_id: u32) -> Option<String> {
+    None
+}
+
+/// Has `hook` called when this thread exits. Returns whether it will be.
+pub(crate) fn at_thread_exit(hook: fn()) -> bool {
+    struct Exit(Cell<Option<fn()>>);
+    impl Drop for Exit {
+        fn drop(&mut self) {
+            if let Some(hook) = self.0.get() {
+                hook();
+            }
+        }
+    }
+    // Since Rust 1.93, registering a destructor does not use the global allocator.
+    thread_local!(static EXIT: Exit = const { Exit(Cell::new(None)) });
+    EXIT.try_with(|exit| exit.0.set(Some(hook))).is_ok()
+}
+
+pub(crate) fn resident() -> Option<Resident> {
+    None
+}
+
+pub(crate) fn modules() -> Vec<Module> {
+    Vec::new()
+}
+
+pub(crate) fn pin_this_library() {}
+
+pub(crate) fn is_privileged() -> bool {
+    #[cfg(all(unix, not(miri)))]
+    // SAFETY: these calls only return numbers.
+    return unsafe { libc::geteuid() != libc::getuid() || libc::getegid() != libc::getgid() };
+    #[cfg(not(all(unix, not(miri))))]
+    false
+}

@@ -1,0 +1,273 @@
+//! The allocator wrapper. The hot path is all here, inlined; the rest is in `engine::cold`.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::fmt;
+use std::hint::black_box;
+use std::panic::Location;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::backend::{self, Backend};
+use crate::engine::cold::{self, Boundary};
+use crate::engine::{self, Event, FILTER};
+
+/// What to tell a user whose program lacks the allocator.
+pub(crate) const NOT_INSTALLED: &str =
+    "heaptally is not the global allocator: add `heaptally::install!();` to the root file of this program or test";
+
+/// Makes heaptally the global allocator: over mimalloc, or over the system
+/// allocator when feature `mimalloc` is off.
+///
+/// ```
+/// heaptally::install!();
+///
+/// fn main() {
+///     let before = heaptally::stats().bytes_in_use;
+///     let data = std::hint::black_box(vec![0_u8; 1000]);
+///     assert_eq!(heaptally::stats().bytes_in_use - before, 1000);
+/// }
+/// ```
+#[macro_export]
+macro_rules! install {
+    () => {
+        const _: () = {
+            #[global_allocator]
+            static HEAPTALLY: $crate::__private::Installed =
+                $crate::__private::installed(::core::option_env!("CARGO_MANIFEST_DIR"), ::core::module_path!());
+        };
+    };
+}
+
+/// The allocator that [`install!`] installs.
+#[cfg(all(feature = "mimalloc", not(miri)))]
+pub type Installed = Tally<mimalloc::MiMalloc>;
+/// The allocator that [`install!`] installs.
+#[cfg(not(all(feature = "mimalloc", not(miri))))]
+pub type Installed = Tally<System>;
+
+/// Builds the allocator that [`install!`] installs.
+#[track_caller]
+pub const fn installed(package: Option<&'static str>, module: &'static str) -> Installed {
+    #[cfg(all(feature = "mimalloc", not(miri)))]
+    let mut tally = Tally::mimalloc();
+    #[cfg(not(all(feature = "mimalloc", not(miri))))]
+    let mut tally = Tally::system();
+    tally.setup.package = package;
+    tally.setup.module = Some(module);
+    tally
+}
+
+/// A global allocator that counts and tracks what it passes on to `A`.
+///
+/// [`install!`] is the short way to use it. To choose the allocator:
+///
+/// ```
+/// use std::alloc::System;
+///
+/// #[global_allocator]
+/// static ALLOCATOR: heaptally::Tally<System> = heaptally::Tally::system();
+/// # fn main() { assert!(heaptally::is_installed()); }
+/// ```
+///
+/// All `Tally` values in a program count into the same figures.
+pub struct Tally<A> {
+    inner: A,
+    setup: Setup,
+}
+
+/// What a `Tally` knows besides its allocator.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup {
+    pub(crate) backend: Option<&'static dyn Backend>,
+    /// Where it was declared: its source file, package folder and module.
+    /// That crate is the user's, wherever its source lies.
+    pub(crate) file: &'static str,
+    pub(crate) package: Option<&'static str>,
+    pub(crate) module: Option<&'static str>,
+}
+
+thread_local! {
+    /// The setup of the `Tally` that served this thread's last own allocation.
+    static SEEN: Cell<Option<Setup>> = const { Cell::new(None) };
+}
+
+/// The setup of the global allocator, if that is a `Tally`. Found by allocating.
+pub(crate) fn setup() -> Option<Setup> {
+    engine::own(|| drop(black_box(Box::new(0_u8))));
+    SEEN.get()
+}
+
+/// Whether a [`Tally`] is the global allocator. If none is, nothing is counted.
+pub fn is_installed() -> bool {
+    static KNOWN: AtomicBool = AtomicBool::new(false);
+    if !KNOWN.load(Ordering::Relaxed) && setup().is_some() {
+        KNOWN.store(true, Ordering::Relaxed);
+    }
+    KNOWN.load(Ordering::Relaxed)
+}
+
+impl<A> Tally<A> {
+    /// Wraps any allocator. [`fragmentation`](crate::fragmentation) is `None`
+    /// unless it is also given a [backend](Self::with_backend).
+    #[track_caller]
+    pub const fn new(inner: A) -> Self {
+        Self { inner, setup: Setup { backend: None, file: Location::caller().file(), package: None, module: None } }
+    }
+
+    /// Sets what answers questions about the wrapped allocator's memory.
+    #[must_use]
+    pub const fn with_backend(mut self, backend: &'static dyn Backend) -> Self {
+        self.setup.backend = Some(backend);
+        self
+    }
+
+    /// The wrapped allocator.
+    pub const fn inner(&self) -> &A {
+        &self.inner
+    }
+}
+
+impl Tally<System> {
+    /// Wraps the system allocator.
+    #[track_caller]
+    pub const fn system() -> Self {
+        let mut tally = Self::new(System);
+        tally.setup.backend = backend::SYSTEM;
+        tally
+    }
+}
+
+#[cfg(feature = "mimalloc")]
+impl Tally<mimalloc::MiMalloc> {
+    /// Wraps mimalloc, as [`install!`] does.
+    #[track_caller]
+    pub const fn mimalloc() -> Self {
+        let mut tally = Self::new(mimalloc::MiMalloc);
+        tally.setup.backend = backend::MIMALLOC;
+        tally
+    }
+}
+
+impl<A> fmt::Debug for Tally<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tally").finish_non_exhaustive()
+    }
+}
+
+impl<A: GlobalAlloc> Tally<A> {
+    /// # Safety
+    /// As `GlobalAlloc::alloc`.
+    #[inline(always)]
+    unsafe fn alloc_inner<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's layout is passed on unchanged.
+        unsafe { if ZEROED { self.inner.alloc_zeroed(layout) } else { self.inner.alloc(layout) } }
+    }
+
+    /// # Safety
+    /// As `GlobalAlloc::alloc`.
+    #[inline(always)]
+    unsafe fn alloc_hot<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        let slot = engine::hot_slot();
+        if !slot.admits_alloc(layout.size()) {
+            // SAFETY: the caller's promise.
+            return unsafe { Self::alloc_cold::<ZEROED>(layout, self) };
+        }
+        // SAFETY: the caller's promise.
+        let block = unsafe { self.alloc_inner::<ZEROED>(layout) };
+        if !block.is_null() && slot.count_alloc(layout.size()) {
+            return sample_or_flush(block, layout.size());
+        }
+        block
+    }
+
+    /// The cold functions take `self` last, which leaves the hot path's
+    /// arguments in the registers that they came in.
+    ///
+    /// # Safety
+    /// As `GlobalAlloc::alloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn alloc_cold<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
+        if cold::is_own() {
+            SEEN.set(Some(this.setup));
+            return cold::alloc_own(layout, ZEROED);
+        }
+        // SAFETY: the caller's promise.
+        let block = unsafe { this.alloc_inner::<ZEROED>(layout) };
+        if !block.is_null() {
+            cold::allocated(block, layout.size(), Event::Alloc(layout.size()), Boundary::at(&block));
+        }
+        block
+    }
+
+    /// # Safety
+    /// As `GlobalAlloc::dealloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn dealloc_cold(block: *mut u8, layout: Layout, this: &Self) {
+        // SAFETY: `this` hands out only blocks from `inner` and from the arena.
+        unsafe { cold::free(&this.inner, block, layout) }
+    }
+
+    /// # Safety
+    /// As `GlobalAlloc::realloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn realloc_cold(block: *mut u8, layout: Layout, new_size: usize, this: &Self) -> *mut u8 {
+        let marker = 0_u8;
+        // SAFETY: `this` hands out only blocks from `inner` and from the arena.
+        unsafe { cold::realloc(&this.inner, block, layout, new_size, Boundary::at(&marker)) }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn sample_or_flush(block: *mut u8, size: usize) -> *mut u8 {
+    cold::allocated(block, size, Event::Counted(size), Boundary::at(&block));
+    // Hides that the argument comes back, or callers would keep a copy of it
+    // across this call, in a register that the hot path has to save.
+    black_box(block)
+}
+
+// SAFETY: every block comes from `inner` or from the arena with the caller's
+// layout, and goes back to where its address says it came from. Nothing here
+// unwinds. SAFETY.md has the full argument.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Tally<A> {
+    #[inline(always)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.alloc_hot::<false>(layout) }
+    }
+
+    #[inline(always)]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.alloc_hot::<true>(layout) }
+    }
+
+    #[inline(always)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if FILTER.is_clear(block.addr()) && engine::hot_slot().try_count_free(layout.size()) {
+            // SAFETY: the filter marks all of the arena, so the block is `inner`'s.
+            unsafe { self.inner.dealloc(block, layout) }
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { Self::dealloc_cold(block, layout, self) }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let slot = engine::hot_slot();
+        if !(FILTER.is_clear(block.addr()) && slot.admits_realloc(layout.size(), new_size)) {
+            // SAFETY: the caller's promise.
+            return unsafe { Self::realloc_cold(block, layout, new_size, self) };
+        }
+        // SAFETY: the filter marks all of the arena, so the block is `inner`'s.
+        let moved = unsafe { self.inner.realloc(block, layout, new_size) };
+        if !moved.is_null() && slot.count_realloc(layout.size(), new_size) {
+            return sample_or_flush(moved, new_size);
+        }
+        moved
+    }
+}

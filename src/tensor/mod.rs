@@ -1,0 +1,29 @@
+//! Names for tensor buffers.
+//!
+//! A label makes its block tracked, whatever its size, and shows its name,
+//! shape, element type and device in snapshots and logs. Labelling copies
+//! nothing and keeps nothing alive. The label ends when the block is freed, on
+//! any thread, and follows it through a `realloc`.
+//!
+//! ```
+//! use heaptally::tensor::{self, Label};
+//!
+//! heaptally::install!();
+//!
+//! # fn main() {
+//! let weights = vec![0.0_f32; 6];
+//! tensor::label(&weights, Label::new("encoder.weight").shape([2, 3]));
+//! assert_eq!(tensor::live()[0].tensor().unwrap().to_string(), "encoder.weight f32[2, 3]");
+//!
+//! drop(weights);
+//! assert!(tensor::live().is_empty());
+//! # }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod label;
+mod storage;
+
+pub use label::{Label, Outcome, label, live};
+pub use storage::{Storage, Tensor};

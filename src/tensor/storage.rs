@@ -1,0 +1,103 @@
+//! Finds the heap block behind a tensor.
+
+use std::any::type_name;
+
+/// A type that owns a heap block, and so can be [labelled](super::label).
+///
+/// ```
+/// use heaptally::tensor::{Storage, Tensor};
+///
+/// struct Image {
+///     pixels: Vec<u8>,
+///     width: usize,
+/// }
+///
+/// impl Tensor for Image {
+///     fn storage(&self) -> Option<Storage> {
+///         let shape = [self.pixels.len() / self.width, self.width];
+///         Some(self.pixels.storage()?.shape(shape))
+///     }
+/// }
+/// ```
+pub trait Tensor {
+    /// The block that holds the elements, or `None` if it cannot be found.
+    fn storage(&self) -> Option<Storage>;
+}
+
+/// A tensor's block and description. Start from the [`Tensor::storage`] of
+/// the `Vec` or boxed slice that owns the block.
+#[derive(Clone, Debug)]
+pub struct Storage {
+    pub(super) address: usize,
+    pub(super) bytes: usize,
+    pub(super) shape: Vec<usize>,
+    pub(super) dtype: String,
+    pub(super) device: String,
+}
+
+impl Storage {
+    fn of<T>(start: *const T, capacity: usize, len: usize) -> Self {
+        let name = type_name::<T>();
+        let path_len = name.split('<').next().and_then(|path| path.rfind("::")).map_or(0, |at| at + 2);
+        let is_path = name.starts_with(char::is_alphabetic);
+        Self {
+            address: start.addr(),
+            bytes: capacity.saturating_mul(size_of::<T>()),
+            shape: vec![len],
+            dtype: name[if is_path { path_len } else { 0 }..].to_owned(),
+            device: "cpu".to_owned(),
+        }
+    }
+
+    /// Sets the shape.
+    #[must_use]
+    pub fn shape(self, shape: impl AsRef<[usize]>) -> Self {
+        Self { shape: shape.as_ref().to_vec(), ..self }
+    }
+
+    /// Sets the name of the element type.
+    #[must_use]
+    pub fn dtype(self, dtype: &str) -> Self {
+        Self { dtype: dtype.to_owned(), ..self }
+    }
+
+    /// Sets the name of the device.
+    #[must_use]
+    pub fn device(self, device: &str) -> Self {
+        Self { device: device.to_owned(), ..self }
+    }
+}
+
+impl<T> Tensor for Vec<T> {
+    fn storage(&self) -> Option<Storage> {
+        Some(Storage::of(self.as_ptr(), self.capacity(), self.len()))
+    }
+}
+
+impl<T> Tensor for Box<[T]> {
+    fn storage(&self) -> Option<Storage> {
+        Some(Storage::of(self.as_ptr(), self.len(), self.len()))
+    }
+}
+
+impl<T: Tensor + ?Sized> Tensor for &T {
+    fn storage(&self) -> Option<Storage> {
+        T::storage(self)
+    }
+}
+
+impl<T: Tensor + ?Sized> Tensor for &mut T {
+    fn storage(&self) -> Option<Storage> {
+        T::storage(self)
+    }
+}
+
+/// A sliced array shows its own shape and its whole block's size. An `ArrayD`
+/// with five or more axes has no storage that can be found: label it as an
+/// `Array5` or `Array6`, before `into_dyn`.
+#[cfg(feature = "ndarray")]
+impl<A, D: ndarray::Dimension> Tensor for ndarray::Array<A, D> {
+    fn storage(&self) -> Option<Storage> {
+        Some(crate::engine::owned_array::with_vec(self, Tensor::storage)??.shape(self.shape()))
+    }
+}
