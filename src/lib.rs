@@ -2,6 +2,8 @@
 
 mod backend;
 mod engine;
+#[cfg(test)]
+mod honesty;
 mod snapshot;
 mod start;
 mod sys;
@@ -22,4 +24,11 @@ pub use watch::{Logger, LoggerHandle, sink};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::tally::{Installed, installed};
+}
+
+/// Runs the guides' examples as doctests.
+#[cfg(doctest)]
+mod guides {
+    #[doc = include_str!("../docs/logger.md")]
+    struct Logger;
 }

@@ -167,14 +167,14 @@ impl<A: GlobalAlloc> Tally<A> {
     /// As `GlobalAlloc::alloc`.
     #[inline(always)]
     unsafe fn alloc_hot<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
-        let slot = engine::hot_slot();
-        if !slot.admits_alloc(layout.size()) {
+        if !engine::hot_slot().admits_alloc(layout.size()) {
             // SAFETY: the caller's promise.
             return unsafe { Self::alloc_cold::<ZEROED>(layout, self) };
         }
         // SAFETY: the caller's promise.
         let block = unsafe { self.alloc_inner::<ZEROED>(layout) };
-        if !block.is_null() && slot.count_alloc(layout.size()) {
+        // Read again, which is cheaper than keeping it across the call.
+        if !block.is_null() && engine::hot_slot().count_alloc(layout.size()) {
             return sample_or_flush(block, layout.size());
         }
         block

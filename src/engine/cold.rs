@@ -81,9 +81,9 @@ fn born(address: usize, size: usize, event: Event, label: Option<Arc<Label>>, bo
     TABLE.raise_mark(outcome.total, || time.unwrap_or_else(sys::now));
 }
 
-#[inline]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn current_stack(boundary: Boundary) -> &'static StackNode {
-    unwind::with_stack(boundary, stacks::intern).unwrap_or_else(|| {
+    unwind::capture(boundary).unwrap_or_else(|| {
         DROPPED_STACKS.fetch_add(1, Relaxed);
         &stacks::UNKNOWN
     })

@@ -85,41 +85,44 @@ impl Ledger {
     }
 
     /// Counts an event on the caller's slot, flushes it and arms its limits.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn record(&self, slot: &Slot, event: Event) -> Outcome {
-        slot.books.with(|books| {
-            let rate = self.rate();
-            let before = slot.net.load(Relaxed);
-            // A block that the hot path counted is judged by the gap that it
-            // ran into; any other by a gap drawn at the current rate.
-            if !matches!(event, Event::Counted(_)) {
+        slot.books.with(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |books| {
+                let rate = self.rate();
+                let before = slot.net.load(Relaxed);
+                // A block that the hot path counted is judged by the gap that it
+                // ran into; any other by a gap drawn at the current rate.
+                if !matches!(event, Event::Counted(_)) {
+                    Self::follow_rate(slot, books, rate);
+                    if books.settled {
+                        books.settled = false;
+                        slot.high.store(before, Relaxed);
+                    }
+                }
+                let size = match event {
+                    Event::Alloc(size) => {
+                        slot.count_alloc(size);
+                        Some(size)
+                    }
+                    Event::Realloc { old, new } => {
+                        slot.count_realloc(old, new);
+                        Some(new)
+                    }
+                    Event::Counted(size) => Some(size),
+                    Event::Free(size) => {
+                        slot.count_free(size);
+                        None
+                    }
+                };
+                let weight = size.and_then(|size| self.sample(slot, books, size));
                 Self::follow_rate(slot, books, rate);
-                if books.settled {
-                    books.settled = false;
-                    slot.high.store(before, Relaxed);
-                }
-            }
-            let size = match event {
-                Event::Alloc(size) => {
-                    slot.count_alloc(size);
-                    Some(size)
-                }
-                Event::Realloc { old, new } => {
-                    slot.count_realloc(old, new);
-                    Some(new)
-                }
-                Event::Counted(size) => Some(size),
-                Event::Free(size) => {
-                    slot.count_free(size);
-                    None
-                }
-            };
-            let weight = size.and_then(|size| self.sample(slot, books, size));
-            Self::follow_rate(slot, books, rate);
-            let total = self.flush(slot, books);
-            self.arm(slot, books);
-            Outcome { weight, total }
-        })
+                let total = self.flush(slot, books);
+                self.arm(slot, books);
+                Outcome { weight, total }
+            },
+        )
     }
 
     #[inline]
@@ -189,24 +192,29 @@ impl Ledger {
     ///
     /// Bytes in use are the total plus each slot's drift. Summing the slots'
     /// net bytes instead could be wrong by any amount, if the reader paused
-    /// between a thread that allocates and one that frees.
+    /// between a thread that allocates and one that frees. A reading that a
+    /// flush overtook mixes two moments, and is not offered as the peak.
     pub(super) fn read<'a>(&self, slots: impl Iterator<Item = &'a Slot>, mut counts: Counts) -> Totals {
-        let mut in_use = self.total.0.load(Relaxed);
-        let mut spike = 0;
+        let total = self.total.0.load(Relaxed);
+        let (mut in_use, mut spike, mut overtaken) = (total, 0, false);
         for slot in slots {
             slot.books.with(|books| {
                 let own = slot.counts();
                 let bounded = |level: i64| level.wrapping_sub(books.flushed).clamp(-MOST_DRIFT, MOST_DRIFT);
                 in_use += bounded(own.net);
                 spike = spike.max(bounded(Self::high(slot, books, own.net)) - bounded(own.net));
+                overtaken |= self.total.0.load(Relaxed) != total;
                 counts.add(own);
             });
         }
-        self.offer_peak(in_use + spike);
+        if !overtaken {
+            self.offer_peak(in_use + spike);
+        }
+        let peak = self.peak.load(Relaxed).max(0);
         Totals {
             counts,
-            in_use: in_use.max(0) as u64,
-            peak: self.peak.load(Relaxed).max(0) as u64,
+            in_use: in_use.clamp(0, peak) as u64,
+            peak: peak as u64,
             largest: self.largest.load(Relaxed) as u64,
         }
     }
@@ -233,7 +241,9 @@ impl Ledger {
         // the call. The second restores what a racing flush has since offered.
         self.settle(slots.clone());
         self.peak.store(0, Relaxed);
-        self.settle(slots)
+        let total = self.settle(slots);
+        self.offer_peak(total);
+        total
     }
 
     pub(super) fn set_rate<'a>(&self, rate: u64, slots: impl Iterator<Item = &'a Slot> + Clone) {

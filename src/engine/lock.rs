@@ -26,7 +26,7 @@ impl<T> Lock<T> {
     }
 
     /// Runs `access` with the lock held. Not re-entrant.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn with<R>(&self, access: impl FnOnce(&mut T) -> R) -> R {
         struct Unlock<'a, T>(&'a Lock<T>);
         impl<T> Drop for Unlock<'_, T> {

@@ -23,13 +23,17 @@ static ROOTS: [AtomicPtr<StackNode>; 1 << ROOT_BITS] = [const { AtomicPtr::new(p
 static BYTES_USED: AtomicUsize = AtomicUsize::new(0);
 
 /// Stands in for the stacks that there was no room for.
-pub(super) static UNKNOWN: StackNode = StackNode::new(0, &[]);
+pub(super) static UNKNOWN: StackNode = StackNode::new(0);
 
 pub(crate) struct StackNode {
     hash: u64,
     children: [AtomicPtr<StackNode>; 4],
     /// Return addresses, innermost first.
     pub(crate) addresses: &'static [u64],
+    /// How many words above the first each address lay when the stack was first
+    /// seen, and then the stack's top. Empty if that is not known.
+    #[allow(dead_code, reason = "the portable unwinder has no use for it")]
+    pub(super) places: &'static [u16],
     exact_blocks: AtomicU64,
     exact_bytes: AtomicU64,
     /// For sampled blocks: blocks, bytes, and the variance of each, as `f64` bits.
@@ -43,11 +47,12 @@ pub(crate) struct Allocated {
 }
 
 impl StackNode {
-    const fn new(hash: u64, addresses: &'static [u64]) -> Self {
+    const fn new(hash: u64) -> Self {
         Self {
             hash,
             children: [const { AtomicPtr::new(ptr::null_mut()) }; 4],
-            addresses,
+            addresses: &[],
+            places: &[],
             exact_blocks: AtomicU64::new(0),
             exact_bytes: AtomicU64::new(0),
             sampled: [const { AtomicU64::new(0) }; 4],
@@ -84,7 +89,7 @@ impl StackNode {
 }
 
 #[inline]
-fn follow(link: &AtomicPtr<StackNode>) -> Option<&'static StackNode> {
+pub(super) fn follow(link: &AtomicPtr<StackNode>) -> Option<&'static StackNode> {
     // SAFETY: a link is null or points to a node that was complete before its
     // `Release` publication, and that is never freed.
     unsafe { link.load(Acquire).as_ref() }
@@ -92,7 +97,7 @@ fn follow(link: &AtomicPtr<StackNode>) -> Option<&'static StackNode> {
 
 /// The one node for these addresses, or `None` if there is no room for it.
 #[inline]
-pub(super) fn intern(addresses: &[u64]) -> Option<&'static StackNode> {
+pub(super) fn intern(addresses: &[u64], places: &[u16]) -> Option<&'static StackNode> {
     let sum = addresses
         .iter()
         .fold(0_u64, |sum, address| (sum.rotate_left(23) ^ address).wrapping_mul(0x9e37_79b9_7f4a_7c15));
@@ -102,7 +107,7 @@ pub(super) fn intern(addresses: &[u64]) -> Option<&'static StackNode> {
     loop {
         let node = match follow(link) {
             Some(node) => node,
-            None => publish(link, hash, addresses)?,
+            None => publish(link, hash, addresses, places)?,
         };
         if node.hash == hash && node.addresses == addresses {
             return Some(node);
@@ -114,20 +119,24 @@ pub(super) fn intern(addresses: &[u64]) -> Option<&'static StackNode> {
 
 /// Fills an empty link, and returns what it then holds: another thread may win.
 #[cold]
-fn publish(link: &AtomicPtr<StackNode>, hash: u64, addresses: &[u64]) -> Option<&'static StackNode> {
-    let size = size_of::<StackNode>() + size_of_val(addresses);
+fn publish(link: &AtomicPtr<StackNode>, hash: u64, addresses: &[u64], places: &[u16]) -> Option<&'static StackNode> {
+    let size = size_of::<StackNode>() + size_of_val(addresses) + size_of_val(places);
     if BYTES_USED.load(Relaxed) + size > MOST_BYTES {
         return None;
     }
     BYTES_USED.fetch_add(size, Relaxed);
-    let mut copy = Vec::new_in(Arena);
-    copy.try_reserve_exact(addresses.len()).ok()?;
-    copy.extend_from_slice(addresses);
-    let mut node = Box::try_new_in(StackNode::new(hash, &[]), Arena).ok()?;
-    node.addresses = copy.leak();
+    let mut node = Box::try_new_in(StackNode::new(hash), Arena).ok()?;
+    (node.addresses, node.places) = (keep(addresses)?, keep(places)?);
     // The loser of a race leaves its node behind. That is rare, and within the cap.
     let _ = link.compare_exchange(ptr::null_mut(), Box::leak(node), Release, Relaxed);
     follow(link)
+}
+
+fn keep<T: Copy>(items: &[T]) -> Option<&'static [T]> {
+    let mut copy = Vec::new_in(Arena);
+    copy.try_reserve_exact(items.len()).ok()?;
+    copy.extend_from_slice(items);
+    Some(copy.leak())
 }
 
 /// Visits every stack. Allocates.

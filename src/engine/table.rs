@@ -67,6 +67,14 @@ fn hash(key: usize) -> u64 {
     (product >> 64) as u64 ^ product as u64
 }
 
+/// Blocks that are neighbours in memory are neighbours in the table, so that
+/// freeing a structure walks the table in order too.
+#[inline]
+fn hash_address(address: usize) -> u64 {
+    let within = (address >> 4) as u64 % 64;
+    hash(address >> 10).wrapping_add(within | within << 57)
+}
+
 impl<T> Shard<T> {
     const fn new() -> Self {
         Self { live: HashTable::new_in(Arena), excess: HashTable::new_in(Arena), dead: Vec::new_in(Arena), dead_era: 0 }
@@ -75,10 +83,14 @@ impl<T> Shard<T> {
     #[inline]
     fn insert(&mut self, filter: &Filter, entry: Entry<T>) -> bool {
         let address = entry.address;
-        if self.live.try_reserve(1, |other| hash(other.address)).is_err() {
+        if self.live.try_reserve(1, |other| hash_address(other.address)).is_err() {
             return false;
         }
-        match self.live.entry(hash(address), |other| other.address == address, |other| hash(other.address)) {
+        match self.live.entry(
+            hash_address(address),
+            |other| other.address == address,
+            |other| hash_address(other.address),
+        ) {
             // Only if the old block was released behind the allocator's back.
             Place::Occupied(mut place) => *place.get_mut() = entry,
             Place::Vacant(place) => {
@@ -118,11 +130,11 @@ impl<T> Shard<T> {
 
     #[inline]
     fn remove(&mut self, filter: &Filter, address: usize) -> Option<Entry<T>> {
-        let (entry, _) = self.live.find_entry(hash(address), |other| other.address == address).ok()?.remove();
+        let (entry, _) = self.live.find_entry(hash_address(address), |other| other.address == address).ok()?.remove();
         if !(filter.is_full(address) && self.take_excess(Filter::index(address))) {
             filter.decrement(address);
         }
-        if self.live.num_buckets() > 1024 && self.live.len() < self.live.num_buckets() / 32 {
+        if self.live.num_buckets() > 4096 && self.live.len() < self.live.num_buckets() / 32 {
             self.shrink();
         }
         Some(entry)
@@ -132,9 +144,9 @@ impl<T> Shard<T> {
     #[cold]
     fn shrink(&mut self) {
         let mut smaller = HashTable::new_in(Arena);
-        if smaller.try_reserve(self.live.len() * 2, |other: &Entry<T>| hash(other.address)).is_ok() {
+        if smaller.try_reserve(self.live.len() * 2, |other: &Entry<T>| hash_address(other.address)).is_ok() {
             for entry in self.live.drain() {
-                smaller.insert_unique(hash(entry.address), entry, |other| hash(other.address));
+                smaller.insert_unique(hash_address(entry.address), entry, |other| hash_address(other.address));
             }
             self.live = smaller;
         }
@@ -217,7 +229,10 @@ impl<T: Clone> Table<T> {
     /// Changes the record at `address`, if there is one.
     pub(super) fn update<R>(&self, address: usize, change: impl FnOnce(&mut T) -> R) -> Option<R> {
         self.shard(address).with(|shard| {
-            shard.live.find_mut(hash(address), |other| other.address == address).map(|entry| change(&mut entry.value))
+            shard
+                .live
+                .find_mut(hash_address(address), |other| other.address == address)
+                .map(|entry| change(&mut entry.value))
         })
     }
 

@@ -190,7 +190,7 @@ pub struct Overhead {
     pub symbol_bytes: u64,
     /// Blocks that were to be tracked and were not. They are still counted.
     pub dropped_blocks: u64,
-    /// Blocks that were tracked without their stack.
+    /// Blocks that were tracked without their stack, for want of memory or of stack space.
     pub dropped_stacks: u64,
 }
 

@@ -42,7 +42,7 @@ impl Lines {
         if overhead.dropped_blocks + overhead.dropped_stacks > 0 {
             let (blocks, stacks) = (Blocks(overhead.dropped_blocks), Count(overhead.dropped_stacks, "stack"));
             self.line(format_args!(
-                "note: heaptally had no memory to track {blocks} and {stacks}; figures by site are too low"
+                "note: heaptally had no room to track {blocks} and {stacks}; figures by site are too low"
             ));
         }
     }

@@ -12,8 +12,12 @@
 use super::estimate::Sum;
 
 const MOST_POINTS: usize = 40;
+const MOST_STEPS: usize = 8;
 const STRETCH_ERRORS: f64 = 2.0;
 const TOTAL_ERRORS: f64 = 3.5;
+/// How much longer than the last one a wait for the next rise may be. A vector
+/// that doubles waits twice as long each time.
+const PATIENCE: f64 = 2.25;
 
 #[derive(Clone, Copy)]
 struct Point {
@@ -38,6 +42,8 @@ fn exceeds(gain: Sum, errors: f64) -> bool {
 #[derive(Clone, Default)]
 pub(super) struct Trend {
     points: Vec<Point>,
+    /// The latest readings that rose, and the one before them, with no fall between.
+    steps: Vec<Point>,
     largest_fall: f64,
     /// Readings since the size last rose.
     idle: u32,
@@ -58,7 +64,14 @@ impl Trend {
                 self.wait = f64::from(std::mem::take(&mut self.idle)).max(0.8 * self.wait);
             }
         }
-        self.points.push(Point { seconds, size, turnover });
+        let point = Point { seconds, size, turnover };
+        match self.steps.last().map(|last| size.value - last.size.value) {
+            Some(1.0..) => self.steps.push(point),
+            Some(-1.0..) => {}
+            _ => self.steps = vec![point],
+        }
+        self.steps.drain(..self.steps.len().saturating_sub(MOST_STEPS));
+        self.points.push(point);
         if self.points.len() > MOST_POINTS {
             // Drops the point whose loss leaves the smallest gap for its age.
             let gap = |index: usize| {
@@ -71,9 +84,9 @@ impl Trend {
     }
 
     /// True if it has stood still for longer than its own rhythm explains.
-    /// A vector that doubles waits twice as long each time.
+
     pub(super) fn has_stopped(&self) -> bool {
-        f64::from(self.idle) > 2.25 * self.wait
+        f64::from(self.idle) > PATIENCE * self.wait
     }
 
     /// Whether the last `readings` were all zero.
@@ -83,21 +96,21 @@ impl Trend {
 
     /// The growth in bytes a second, if the series ends with `stretches` rises.
     pub(super) fn growth(&self, stretches: usize) -> Option<Sum> {
-        let last = self.points.len().checked_sub(1).filter(|_| !self.has_stopped())?;
-        let (start, end) = (self.points[0].seconds, self.points[last].seconds);
-        let even = (0..last).map(|first| {
-            let from = self.points[first].seconds;
-            (0..=stretches).map(|step| from + (end - from) * step as f64 / stretches as f64).collect::<Vec<f64>>()
+        let end = self.points.last().filter(|_| !self.has_stopped())?.seconds;
+        let nearest =
+            |time: f64| self.points.iter().min_by(|a, b| (a.seconds - time).abs().total_cmp(&(b.seconds - time).abs()));
+        let in_equal_stretches = self.points.iter().find_map(|first| {
+            let time = |step: usize| first.seconds + (end - first.seconds) * step as f64 / stretches as f64;
+            self.growth_across(&(0..=stretches).map(time).filter_map(nearest).copied().collect::<Vec<Point>>())
         });
-        let doubling = (0..=stretches).map(|step| start + (end - start) / f64::from(1 << (stretches - step))).collect();
-        even.chain([doubling]).find_map(|times| self.growth_across(&times))
+        in_equal_stretches.or_else(|| {
+            let steps = &self.steps[self.steps.len().checked_sub(stretches + 1)?..];
+            let (before, last) = (steps[stretches - 1].seconds, steps[stretches].seconds);
+            self.growth_across(steps).filter(|_| end - last <= PATIENCE * (last - before))
+        })
     }
 
-    fn growth_across(&self, times: &[f64]) -> Option<Sum> {
-        let nearest = |time: &f64| {
-            self.points.iter().min_by(|a, b| (a.seconds - time).abs().total_cmp(&(b.seconds - time).abs()))
-        };
-        let cuts: Vec<Point> = times.iter().filter_map(nearest).copied().collect();
+    fn growth_across(&self, cuts: &[Point]) -> Option<Sum> {
         let (first, second, last) = (*cuts.first()?, *cuts.get(1)?, *cuts.last()?);
         let total = last.gain_since(first);
         let keeps_growing = cuts.windows(2).all(|pair| exceeds(pair[1].gain_since(pair[0]), STRETCH_ERRORS))
@@ -141,8 +154,7 @@ mod tests {
     #[test]
     fn a_vector_that_doubles_stays_found() {
         let found = verdicts((1..2000_u32).map(|len| f64::from(len.next_power_of_two())));
-        let missed = found[16..].iter().filter(|rate| rate.is_none()).count();
-        assert!(missed < 200, "missed {missed} readings");
+        assert!(found[16..].iter().all(Option::is_some), "{found:?}");
     }
 
     #[test]

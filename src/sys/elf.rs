@@ -96,6 +96,13 @@ pub(crate) fn pin_this_library() {
     }
 }
 
+/// An address in each module that is never unloaded: the program, this library and the C library.
+pub(crate) fn lasting_code() -> [usize; 3] {
+    // SAFETY: `getauxval` only returns a number.
+    let program = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
+    [program, pin_this_library as fn() as usize, libc::getpid as unsafe extern "C" fn() -> libc::pid_t as usize]
+}
+
 /// glibc's `_dl_find_object`, or null.
 static FIND_OBJECT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 

@@ -1,20 +1,28 @@
 //! The platform's own unwinder, through the `backtrace` crate.
 
-use super::Frames;
-use crate::engine::own;
+use super::MOST_FRAMES;
+use crate::engine::cold::Boundary;
+use crate::engine::{StackNode, own, stacks};
 
 pub(crate) const STATIC_BYTES: usize = 0;
 
 pub(crate) fn prepare() {}
 
-/// heaptally's frames are kept here, and dropped by name when symbols are resolved.
-pub(crate) fn walk(_boundary: usize, frames: &mut Frames) {
+/// The calling thread's stack, or `None` if there is no room to keep it.
+/// heaptally's frames stay in it, and are dropped by name with the symbols.
+pub(crate) fn capture(_boundary: Boundary) -> Option<&'static StackNode> {
+    let (mut addresses, mut len) = ([0_u64; MOST_FRAMES], 0);
     // 32-bit Windows unwinds through `dbghelp`, which needs a lock that the
     // thread may already hold. Miri reports stacks by itself.
-    if cfg!(any(all(windows, target_arch = "x86"), miri)) {
-        return;
+    if !cfg!(any(all(windows, target_arch = "x86"), miri)) {
+        let push = |frame: &backtrace::Frame| {
+            addresses[len] = frame.ip().addr() as u64;
+            len += usize::from(addresses[len] != 0);
+            len < MOST_FRAMES
+        };
+        // SAFETY: the remaining backends, `_Unwind_Backtrace` and
+        // `RtlVirtualUnwind`, are thread-safe without the crate's lock.
+        own(|| unsafe { backtrace::trace_unsynchronized(push) });
     }
-    // SAFETY: the remaining backends, `_Unwind_Backtrace` and
-    // `RtlVirtualUnwind`, are thread-safe without the crate's lock.
-    own(|| unsafe { backtrace::trace_unsynchronized(|frame| frames.push(frame.ip().addr())) });
+    stacks::intern(&addresses[..len], &[])
 }

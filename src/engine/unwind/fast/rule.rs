@@ -52,32 +52,48 @@ impl UnwindContextStorage<usize> for Storage {
     type Stack = [UnwindTableRow<usize, Self>; 3];
 }
 
-/// The rule for the instruction at `address`. `None` if there is none, or if
-/// it needs more than offsets, as a signal's frame does.
-///
-/// # Safety
-/// `header` is the address of the `.eh_frame_hdr` of a module that stays loaded during the call.
-#[cold]
-#[inline(never)]
-pub(super) unsafe fn look_up(address: usize, header: usize) -> Option<Rule> {
-    let bases = BaseAddresses::default().set_eh_frame_hdr(header as u64);
-    // SAFETY: the caller keeps the module, and so its index, loaded.
-    let index = unsafe { index(header)? };
-    let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, size_of::<usize>() as u8).ok()?;
-    let entry = index.table()?.lookup(address as u64, &bases).ok()?.direct().ok()? as usize;
+/// One function's entry in a module's `.eh_frame`.
+pub(super) struct Entry<'a> {
+    /// The section, up to the end of this entry. Its full length is recorded
+    /// nowhere in memory, but an entry refers only to one before it.
+    section: &'a [u8],
+    offset: usize,
+}
 
-    // The section's length is recorded nowhere in memory. An entry refers only
-    // to one before it, so the section is cut at the end of this entry.
-    let start = index.eh_frame_ptr().direct().ok()? as usize;
-    let offset = entry.checked_sub(start)?;
-    // SAFETY: the index points at an entry of the loaded, read-only section,
-    // and an entry starts with its length.
-    let section = unsafe {
-        let len = (entry as *const u32).read_unaligned();
-        (len != u32::MAX).then(|| std::slice::from_raw_parts(start as *const u8, offset + 4 + len as usize))?
-    };
-    let section: EhFrame<EndianSlice<'_, NativeEndian>> = EhFrame::new(section, NativeEndian);
-    evaluate(&section, &bases.set_eh_frame(start as u64), offset, address as u64)
+impl Entry<'_> {
+    /// The entry of the function at or before `address`.
+    ///
+    /// # Safety
+    /// `header` is the address of the `.eh_frame_hdr` of a module that outlives the entry.
+    #[inline(never)]
+    pub(super) unsafe fn find(address: usize, header: usize) -> Option<Self> {
+        let bases = BaseAddresses::default().set_eh_frame_hdr(header as u64);
+        // SAFETY: the caller keeps the module, and so its index, loaded.
+        let index = unsafe { index(header)? };
+        let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, size_of::<usize>() as u8).ok()?;
+        let entry = index.table()?.lookup(address as u64, &bases).ok()?.direct().ok()? as usize;
+        let start = index.eh_frame_ptr().direct().ok()? as usize;
+        let offset = entry.checked_sub(start)?;
+        // SAFETY: the index points at an entry of the loaded, read-only section,
+        // and an entry starts with its length.
+        let section = unsafe {
+            let len = (entry as *const u32).read_unaligned();
+            (len != u32::MAX).then(|| std::slice::from_raw_parts(start as *const u8, offset + 4 + len as usize))?
+        };
+        Some(Self { section, offset })
+    }
+
+    pub(super) fn fingerprint(&self) -> u64 {
+        let mix = |sum: u64, &byte: &u8| (sum ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+        self.section[self.offset..].iter().fold(self.section.as_ptr().addr() as u64, mix)
+    }
+
+    /// The rule for the instruction at `address`. `None` if there is none, or if
+    /// it needs more than offsets, as a signal's frame does.
+    pub(super) fn rule(&self, address: usize) -> Option<Rule> {
+        let bases = BaseAddresses::default().set_eh_frame(self.section.as_ptr().addr() as u64);
+        evaluate(&EhFrame::new(self.section, NativeEndian), &bases, self.offset, address as u64)
+    }
 }
 
 /// The bytes of the `.eh_frame_hdr` at `start`, if it has the layout that linkers write.

@@ -16,7 +16,7 @@ struct Set([[AtomicU64; 2]; 2]);
 
 static SETS: [Set; 1 << SET_BITS] = [const { Set([const { [const { AtomicU64::new(0) }; 2] }; 2]) }; 1 << SET_BITS];
 
-pub(crate) const STATIC_BYTES: usize = size_of::<Set>() << SET_BITS;
+pub(super) const STATIC_BYTES: usize = size_of::<Set>() << SET_BITS;
 
 #[inline(always)]
 fn locate(key: u64) -> (u64, &'static Set) {

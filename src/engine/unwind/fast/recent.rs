@@ -1,0 +1,44 @@
+//! Stacks seen lately, by their innermost return address and their depth.
+//!
+//! A walk is slow because each step needs the one before. Checking a known
+//! stack is not: its return addresses are at known places, and the loads
+//! overlap. Each address fixes the size of its frame, and so the place of the
+//! next, from the first one up to the stack's top, which must match too. Only
+//! a frame of varying size that holds a stale copy of the rest could fool it.
+
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Release;
+
+use crate::engine::stacks::{self, StackNode};
+
+const SET_BITS: u32 = 9;
+
+#[repr(align(64))]
+pub(super) struct Set([AtomicPtr<StackNode>; 8]);
+
+static SETS: [Set; 1 << SET_BITS] = [const { Set([const { AtomicPtr::new(std::ptr::null_mut()) }; 8]) }; 1 << SET_BITS];
+
+pub(super) const STATIC_BYTES: usize = size_of::<Set>() << SET_BITS;
+
+impl Set {
+    #[inline(always)]
+    pub(super) fn of(code: usize, depth: usize) -> &'static Self {
+        &SETS[((code as u64 ^ (depth as u64) << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SET_BITS)) as usize]
+    }
+
+    #[inline(always)]
+    pub(super) fn stacks(&self) -> impl Iterator<Item = &'static StackNode> {
+        self.0.iter().map_while(stacks::follow)
+    }
+
+    /// Threads that race here may drop or repeat an entry, which is harmless.
+    pub(super) fn add(&self, node: &'static StackNode) {
+        let mut moving = node;
+        for way in &self.0 {
+            let displaced = stacks::follow(way);
+            way.store(std::ptr::from_ref(moving).cast_mut(), Release);
+            let Some(displaced) = displaced else { return };
+            moving = displaced;
+        }
+    }
+}
