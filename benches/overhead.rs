@@ -1,0 +1,213 @@
+//! What heaptally and its peers cost, as ratios to bare mimalloc in one interleaved run.
+//!
+//! ```text
+//! cargo bench --bench overhead -- [--rounds N] [--only-us] [--instructions] [WORKLOAD...]
+//! ```
+//!
+//! Each allocator is a program in `benches/peers`. A round starts them all on one
+//! workload, and they take turns at batches of a few milliseconds, so that a
+//! noisy machine slows them alike. A figure is the median of the ratios to
+//! mimalloc's batch of the same turn. `--instructions` counts with callgrind instead.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+const TURNS: usize = 20;
+
+const WORKLOADS: [&str; 7] = ["pairs", "mixed", "mixed-2-threads", "remote-free", "serde_json", "regex", "btree"];
+
+struct Peer {
+    name: &'static str,
+    program: &'static str,
+    variable: Option<(&'static str, &'static str)>,
+    /// Takes one turn a round, as it takes a hundred times as long.
+    slow: bool,
+}
+
+const fn peer(name: &'static str, program: &'static str) -> Peer {
+    Peer { name, program, variable: None, slow: false }
+}
+
+const PEERS: [Peer; 9] = [
+    peer("mimalloc", "mimalloc"),
+    peer("heaptally", "tally"),
+    Peer { variable: Some(("HEAPTALLY_SAMPLE", "all")), ..peer("heaptally, Sampling::All", "tally") },
+    peer("system allocator", "system"),
+    peer("cap over mimalloc", "cap"),
+    peer("stats_alloc over mimalloc", "stats_alloc"),
+    Peer { variable: Some(("_RJEM_MALLOC_CONF", "prof:true")), ..peer("jemalloc, profiling", "jemalloc") },
+    peer("mimalloc, profiling", "mimalloc_profiler"),
+    Peer { slow: true, ..peer("dhat", "dhat") },
+];
+
+struct Programs(PathBuf);
+
+impl Programs {
+    fn build() -> Self {
+        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");
+        let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/Cargo.toml");
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--release", "--manifest-path", manifest, "--target-dir"]).arg(&target);
+        assert!(cargo.status().expect("cargo runs").success(), "the peers did not build");
+        Self(target.join("release"))
+    }
+
+    fn start(&self, peer: &Peer, workload: &str, live_mib: usize) -> Running {
+        let mut command = Command::new(self.0.join(peer.program));
+        command.args(["time", workload, &live_mib.to_string()]).envs(peer.variable).current_dir(&self.0);
+        let mut running =
+            Running(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("the program starts"));
+        running.batch();
+        running
+    }
+
+    /// Instructions an operation: the difference between a long run and a short one.
+    fn instructions(&self, peer: &Peer, workload: &str) -> f64 {
+        let number = |bytes: &[u8], after: &str| -> Option<f64> {
+            String::from_utf8_lossy(bytes).split_once(after)?.1.split_whitespace().next()?.parse().ok()
+        };
+        let [short, long] = ["10", "30"].map(|batches| {
+            let mut command = Command::new("valgrind");
+            command.args(["--tool=callgrind", "--callgrind-out-file=callgrind.out"]).arg(self.0.join(peer.program));
+            let output = command
+                .args(["count", workload, batches])
+                .envs(peer.variable)
+                .current_dir(&self.0)
+                .output()
+                .expect("valgrind is installed");
+            number(&output.stderr, "Collected :").zip(number(&output.stdout, "")).expect("callgrind prints its total")
+        });
+        (long.0 - short.0) / (long.1 - short.1)
+    }
+}
+
+struct Running(Child);
+
+impl Running {
+    /// Nanoseconds an operation, and the allocator's own bytes.
+    fn batch(&mut self) -> (f64, f64) {
+        let mut line = String::new();
+        self.0.stdin.as_mut().expect("a pipe").write_all(b"\n").expect("the program runs");
+        BufReader::new(self.0.stdout.as_mut().expect("a pipe")).read_line(&mut line).expect("the program answers");
+        let (time, own_bytes) = line.trim().split_once(' ').expect("the program prints two numbers");
+        (time.parse().expect("a time"), own_bytes.parse().expect("a size"))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Waiting closes its input, which ends it.
+        let _ = self.0.wait();
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn row(name: &str, cells: impl IntoIterator<Item = String>) {
+    println!("| {name:<26} |{}", cells.into_iter().map(|cell| format!(" {cell:>15} |")).collect::<String>());
+}
+
+fn header(title: &str, columns: &[&str]) {
+    println!();
+    row(title, columns.iter().map(ToString::to_string));
+    row("---", columns.iter().map(|_| "---:".to_owned()));
+}
+
+fn ratio(value: f64) -> String {
+    format!("{value:.*}×", if value < 10.0 { 2 } else { 0 })
+}
+
+fn compare_times(programs: &Programs, peers: &[Peer], workloads: &[&str], rounds: usize) {
+    // By workload and peer: each turn's ratio, or for mimalloc its time.
+    let mut figures = vec![vec![Vec::new(); peers.len()]; workloads.len()];
+    let (mut own_bytes, mut random) = (0.0_f64, fastrand::Rng::with_seed(1));
+    for round in 0..rounds {
+        eprintln!("round {} of {rounds}", round + 1);
+        for (workload, figures) in workloads.iter().zip(&mut figures) {
+            let mut running: Vec<Running> = peers.iter().map(|peer| programs.start(peer, workload, 0)).collect();
+            for turn in 0..TURNS {
+                let mut order: Vec<usize> = (0..peers.len()).filter(|&index| !peers[index].slow || turn == 0).collect();
+                random.shuffle(&mut order);
+                let mut runs: Vec<(usize, (f64, f64))> =
+                    order.into_iter().map(|index| (index, running[index].batch())).collect();
+                runs.sort_by_key(|run| run.0);
+                let (base, _) = runs[0].1;
+                own_bytes = own_bytes.max(runs[1].1.1);
+                for (index, (time, _)) in runs {
+                    figures[index].push(if index == 0 { time } else { time / base });
+                }
+            }
+        }
+    }
+    header("time", workloads);
+    row("mimalloc, ns", figures.iter().map(|figures| format!("{:.1}", median(figures[0].clone()))));
+    for (index, peer) in peers.iter().enumerate().skip(1) {
+        row(peer.name, figures.iter().map(|figures| ratio(median(figures[index].clone()))));
+    }
+    if peers.len() == PEERS.len() {
+        let speed_up =
+            |figures: &Vec<Vec<f64>>| ratio(median(figures[PEERS.len() - 1].clone()) / median(figures[2].clone()));
+        row("dhat over Sampling::All", figures.iter().map(speed_up));
+    }
+    println!("\nheaptally's own memory, at most: {:.2} MiB", own_bytes / f64::from(1 << 20));
+}
+
+fn compare_heap_sizes(programs: &Programs, rounds: usize) {
+    const LIVE_MIB: [usize; 2] = [10, 4096];
+    let mut runs: [Vec<[f64; 3]>; LIVE_MIB.len()] = Default::default();
+    for _ in 0..rounds {
+        let mut running = LIVE_MIB.map(|live| [0, 1].map(|peer| programs.start(&PEERS[peer], "mixed", live)));
+        for _ in 0..5 * TURNS {
+            for (pair, runs) in running.iter_mut().zip(&mut runs) {
+                let [(base, _), (time, own_bytes)] = pair.each_mut().map(Running::batch);
+                runs.push([time, time / base, own_bytes / f64::from(1 << 20)]);
+            }
+        }
+    }
+    header("`mixed` on a live heap of", &["heaptally, ns", "over mimalloc", "own MiB", "own MiB allowed"]);
+    for (live, runs) in LIVE_MIB.into_iter().zip(runs) {
+        let [time, times, own] = [0, 1, 2].map(|column| median(runs.iter().map(|run| run[column]).collect()));
+        let allowed = 2.0 + live as f64 / 1000.0;
+        row(&format!("{live} MiB"), [format!("{time:.1}"), ratio(times), format!("{own:.2}"), format!("{allowed:.2}")]);
+    }
+}
+
+fn compare_instructions(programs: &Programs, workloads: &[&str]) {
+    let base: Vec<f64> = workloads.iter().map(|workload| programs.instructions(&PEERS[0], workload)).collect();
+    header("instructions", workloads);
+    row("mimalloc", base.iter().map(|count| format!("{count:.0}")));
+    for peer in &PEERS[1..3] {
+        row(
+            peer.name,
+            workloads.iter().zip(&base).map(|(workload, base)| ratio(programs.instructions(peer, workload) / base)),
+        );
+    }
+}
+
+fn main() {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let has = |flag: &str| args.iter().any(|arg| arg == flag);
+    // `cargo test --all-targets` runs this without the flag.
+    if !has("--bench") {
+        return;
+    }
+    let rounds = args
+        .iter()
+        .skip_while(|arg| *arg != "--rounds")
+        .nth(1)
+        .map_or(7, |text| text.parse().expect("a number of rounds"));
+    let chosen: Vec<&str> = WORKLOADS.into_iter().filter(|workload| has(workload)).collect();
+    let workloads = if chosen.is_empty() { &WORKLOADS[..] } else { &chosen };
+    let programs = Programs::build();
+    if has("--instructions") {
+        return compare_instructions(&programs, workloads);
+    }
+    compare_times(&programs, if has("--only-us") { &PEERS[..3] } else { &PEERS }, workloads, rounds);
+    if chosen.is_empty() {
+        compare_heap_sizes(&programs, rounds.div_ceil(3));
+    }
+}

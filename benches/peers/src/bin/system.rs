@@ -1,0 +1,5 @@
+//! The system allocator.
+
+fn main() {
+    peers::run(|| 0);
+}
