@@ -1,0 +1,125 @@
+//! Runs each test case in a process of its own, on its main thread, with a time limit.
+//!
+//! The figures under test are the whole process's, so no harness thread may share it.
+
+#![allow(dead_code, reason = "each test binary uses its own part")]
+
+pub mod project;
+
+use std::io::Read;
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use libtest_mimic::{Arguments, Trial};
+
+pub type Case = (&'static str, fn());
+pub type Variables = &'static [(&'static str, &'static str)];
+
+/// Lists functions as cases, under their paths.
+#[macro_export]
+macro_rules! cases {
+    ($($(#[$only:meta])? $case:path),* $(,)?) => { &[$($(#[$only])? (stringify!($case), $case as fn())),*] };
+}
+
+/// Runs every case once in each of the named `settings`. A case whose name has
+/// `program_` in it is no test: other cases start it with [`program`].
+pub fn main(groups: &[&'static [Case]], settings: &[(&'static str, Variables)]) -> ExitCode {
+    let cases = groups.iter().flat_map(|group| group.iter());
+    if let Ok(name) = std::env::var("TEST_CASE") {
+        cases.clone().find(|case| case.0 == name).expect("a known case").1();
+        return ExitCode::SUCCESS;
+    }
+    let mut trials = Vec::new();
+    for &(name, _) in cases.filter(|case| !case.0.contains("program_")) {
+        for &(setting, variables) in settings {
+            trials.push(Trial::test(format!("{setting}{name}"), move || {
+                let ran = run(program(name).envs(variables.iter().copied()), Duration::from_secs(120));
+                if ran.status.success() {
+                    Ok(())
+                } else {
+                    Err(format!("{}\n{}{}", ran.status, ran.stdout, ran.stderr).into())
+                }
+            }));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+/// A command that runs one case of this binary.
+pub fn program(name: &str) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    without_our_variables(&mut command).env("TEST_CASE", name);
+    command
+}
+
+pub fn without_our_variables(command: &mut Command) -> &mut Command {
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("HEAPTALLY_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert!(self.status.success(), "{}\n{}{}", self.status, self.stdout, self.stderr);
+        self
+    }
+}
+
+/// Runs a command to its end, or kills it at `limit`.
+pub fn run(command: &mut Command, limit: Duration) -> Ran {
+    fn read(mut pipe: impl Read + Send + 'static) -> thread::JoinHandle<String> {
+        thread::spawn(move || {
+            let mut bytes = Vec::new();
+            pipe.read_to_end(&mut bytes).unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        })
+    }
+    let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    let (stdout, stderr) = (read(child.stdout.take().unwrap()), read(child.stderr.take().unwrap()));
+    let started = Instant::now();
+    let status = loop {
+        if let Some(status) = child.try_wait().unwrap() {
+            break status;
+        }
+        if started.elapsed() > limit {
+            child.kill().unwrap();
+            child.wait().unwrap();
+            panic!("{command:?} was still running after {limit:?}");
+        }
+        thread::sleep(Duration::from_millis(2));
+    };
+    Ran { status, stdout: stdout.join().unwrap(), stderr: stderr.join().unwrap() }
+}
+
+pub fn output(command: &mut Command) -> Ran {
+    run(command, Duration::from_secs(600))
+}
+
+/// The sites whose location is `line` of the calling file.
+#[track_caller]
+pub fn at_line(sites: &[heaptally::Site], line: u32) -> Vec<&heaptally::Site> {
+    let file = std::panic::Location::caller().file();
+    let is_here =
+        |frame: &heaptally::Frame| frame.line() == Some(line) && frame.file().is_some_and(|path| path.ends_with(file));
+    sites.iter().filter(|site| site.location().is_some_and(is_here)).collect()
+}
+
+/// A block of `size` bytes that the optimiser cannot remove. Its location is the caller's line.
+#[macro_export]
+#[collapse_debuginfo(yes)]
+macro_rules! block {
+    ($size:expr) => {
+        std::hint::black_box(Vec::<u8>::with_capacity($size))
+    };
+}

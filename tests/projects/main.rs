@@ -1,0 +1,8 @@
+//! heaptally in other people's Cargo projects, built for real.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod example;
+#[cfg(target_os = "linux")]
+mod libraries;
+mod symbols;

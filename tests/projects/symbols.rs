@@ -1,0 +1,111 @@
+//! `location()` finds the user's line, however the program was built.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::common::output;
+use crate::common::project::{Project, scratch};
+
+const MAIN: &str = "heaptally::install!();
+fn main() {
+    let kept = std::hint::black_box(make_it::big());
+    let mut logger = heaptally::Logger::every(std::time::Duration::MAX);
+    println!(\"{:?}\\n{}\\n{}\", heaptally::snapshot().sites()[0].location(), logger.report(), logger.report());
+    drop(kept);
+}";
+
+fn write_dependency(folder: &Path) {
+    Project(folder.to_owned())
+        .write("Cargo.toml", "[package]\nname = \"make-it\"\nversion = \"1.0.0\"\nedition = \"2024\"\n")
+        .write("src/lib.rs", "pub fn big() -> Vec<u8> {\n    vec![1; 1 << 20]\n}");
+}
+
+fn commit_all(folder: &Path) -> String {
+    for args in ["init -q", "add .", "-c user.name=test -c user.email=test@example.com commit -qm test"] {
+        output(Command::new("git").args(args.split(' ')).current_dir(folder)).ok();
+    }
+    format!("file://{}", folder.display())
+}
+
+/// A program whose dependency is in its folder `place`.
+fn with_dependency_in(name: &str, place: &str, profile: &str) -> Project {
+    let project =
+        Project::new(name, &format!("make-it = {{ path = {place:?} }}\n[profile.dev.package.{name}]\n{profile}"));
+    write_dependency(&project.0.join(place));
+    project.write("src/main.rs", MAIN);
+    project
+}
+
+#[track_caller]
+fn assert_location(command: &mut Command, expected: &str) -> String {
+    let printed = output(command).ok().stdout;
+    assert!(printed.starts_with(&format!("Some({expected}")), "{printed}");
+    printed
+}
+
+#[test]
+fn a_path_dependency_is_the_users_unless_crates_are_named() {
+    let project = with_dependency_in("by-path", "libs/make-it", "");
+    assert_location(&mut project.cargo("run"), "big (libs/make-it/src/lib.rs:2)");
+    assert_location(project.cargo("run").env("HEAPTALLY_CRATES", "other"), "main (src/main.rs:3)");
+}
+
+#[test]
+fn a_vendored_dependency_is_skipped_unless_it_is_named() {
+    let project = with_dependency_in("vendored", "vendor/make-it", "");
+    let printed = assert_location(&mut project.cargo("run"), "main (src/main.rs:3)");
+    assert!(!printed.contains("note:"), "{printed}");
+    assert_location(project.cargo("run").env("HEAPTALLY_CRATES", "other, make-it"), "big (make-it/src/lib.rs:2)");
+}
+
+#[test]
+fn without_debug_information_it_gives_the_function_and_says_once_what_to_set() {
+    let project = with_dependency_in("no-lines", "vendor/make-it", "strip = \"debuginfo\"");
+    let printed = assert_location(&mut project.cargo("run"), "no_lines::main)");
+    assert_eq!(printed.matches("debug = \"line-tables-only\"").count(), 1, "{printed}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn stripped_it_keeps_its_totals_and_gives_module_and_offset() {
+    let project = with_dependency_in("stripped", "vendor/make-it", "strip = true");
+    let printed = assert_location(&mut project.cargo("run"), "stripped+0x");
+    assert!(printed.contains("1.0 MiB in 1 block") && printed.contains("no `strip`"), "{printed}");
+}
+
+#[test]
+#[ignore = "needs git and the registry"]
+fn git_dependencies_cargo_vendor_and_cargo_install() {
+    let dependency = scratch("make-it");
+    write_dependency(&dependency);
+    let project = Project::new("from-git", &format!("make-it = {{ git = {:?} }}", commit_all(&dependency)));
+    project.write("src/main.rs", MAIN);
+    assert_location(&mut project.cargo("run"), "main (src/main.rs:3)");
+    assert_location(project.cargo("run").env("HEAPTALLY_CRATES", "make-it"), "big (make-it-");
+
+    // The program's own source is now in a git checkout too. Both ways to declare the allocator must see that.
+    let by_hand = "#[global_allocator] static A: heaptally::Tally<std::alloc::System> = heaptally::Tally::system();";
+    for source in [MAIN.replace("heaptally::install!();", by_hand), MAIN.to_owned()] {
+        let url = commit_all(&project.write("src/main.rs", &source).0);
+        let root = scratch("installed");
+        output(project.cargo("install --debug --locked --git").arg(url).arg("--root").arg(&root)).ok();
+        assert_location(&mut Command::new(root.join("bin/from-git")), "main (src/main.rs:3)");
+    }
+
+    let replacement = output(&mut project.cargo("vendor third-party")).ok().stdout;
+    project.write(".cargo/config.toml", &replacement);
+    assert_location(&mut project.cargo("run"), "main (src/main.rs:3)");
+    assert_location(project.cargo("run").env("HEAPTALLY_CRATES", "make-it"), "big (make-it/src/lib.rs:2)");
+}
+
+#[test]
+#[ignore = "needs a release build"]
+fn fat_lto_and_panic_abort_keep_the_line() {
+    let profile = "[profile.release]\nlto = \"fat\"\npanic = \"abort\"\ndebug = \"line-tables-only\"";
+    let project = with_dependency_in("optimised", "vendor/make-it", profile);
+    for mode in ["", "all"] {
+        let printed =
+            assert_location(project.cargo("run --release").env("HEAPTALLY_SAMPLE", mode), "main (src/main.rs:3)");
+        assert!(printed.contains("1.0 MiB in 1 block"), "{printed}");
+    }
+}
