@@ -1,0 +1,33 @@
+//! Compiles the engine's concurrent parts, as they ship, against loom.
+//!
+//! Only `sync`, where the engine gets its primitives, is replaced.
+
+#![cfg(test)]
+#![allow(dead_code, reason = "the models do not reach all of the engine")]
+
+#[path = "../../src/engine/filter.rs"]
+mod filter;
+#[path = "../../src/engine/ledger.rs"]
+mod ledger;
+#[path = "../../src/engine/lock.rs"]
+mod lock;
+#[path = "../../src/engine/registry.rs"]
+mod registry;
+#[path = "../../src/engine/sampler.rs"]
+mod sampler;
+#[path = "../../src/engine/slot.rs"]
+mod slot;
+#[path = "../../src/engine/table.rs"]
+mod table;
+
+mod counter_models;
+mod sync;
+mod table_models;
+
+/// Explores every schedule with up to three preemptions.
+fn model(body: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(3);
+    builder.max_branches = 100_000;
+    builder.check(body);
+}
