@@ -78,7 +78,10 @@ fn born(address: usize, size: usize, event: Event, label: Option<Arc<Label>>, bo
         track(address, Record { size, stack, born, weight: outcome.weight.unwrap_or(0.0), thread, label });
     }
     // After the insertion, so that the block that sets a high is part of it.
-    TABLE.raise_mark(outcome.total, || time.unwrap_or_else(sys::now));
+    // Other threads may have freed much during the unwind.
+    if TABLE.is_above_mark(outcome.total) {
+        TABLE.raise_mark(outcome.total.min(REGISTRY.ledger.total()), || time.unwrap_or_else(sys::now));
+    }
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]

@@ -16,11 +16,12 @@ pub(crate) fn without_fork<R>(work: impl FnOnce() -> R) -> R {
 }
 
 pub(super) fn register() {
-    sys::at_fork(lock_all, unlock_all, in_child);
+    sys::at_fork(lock_all, in_parent, in_child);
 }
 
 extern "C" fn lock_all() {
     NO_FORK.acquire();
+    sys::pause_module_search();
     REGISTRY.slots.acquire();
     // SAFETY: the registry's lock was taken on the line above.
     unsafe { REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.books.acquire())) };
@@ -29,8 +30,13 @@ extern "C" fn lock_all() {
     arena::HEAP.acquire();
 }
 
-extern "C" fn unlock_all() {
-    // SAFETY: the C library calls this only after `lock_all`, on the same
+extern "C" fn in_parent() {
+    unlock_all(false);
+}
+
+fn unlock_all(in_child: bool) {
+    sys::resume_module_search(in_child);
+    // SAFETY: the C library calls our handlers only after `lock_all`, on the same
     // thread, and the list of slots cannot have changed under its lock.
     unsafe {
         arena::HEAP.release();
@@ -44,7 +50,7 @@ extern "C" fn unlock_all() {
 
 /// Only the forking thread lives on. The others count as exited.
 extern "C" fn in_child() {
-    unlock_all();
+    unlock_all(true);
     TABLE.mark.with(|mark| mark.readers = 0);
     let mine = local::with(local::Local::after_fork);
     REGISTRY.slots.with(|slots| {

@@ -84,6 +84,11 @@ impl Ledger {
         self.rate.load(Relaxed)
     }
 
+    #[inline]
+    pub(super) fn total(&self) -> i64 {
+        self.total.0.load(Relaxed)
+    }
+
     /// Counts an event on the caller's slot, flushes it and arms its limits.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn record(&self, slot: &Slot, event: Event) -> Outcome {

@@ -116,6 +116,11 @@ pub(crate) fn threads() -> impl Iterator<Item = (Who, Counts)> {
     rows.into_iter()
 }
 
+/// Whether the live block at `address` is in the arena.
+pub(crate) fn is_own_block(address: usize) -> bool {
+    arena::owns(std::ptr::without_provenance_mut(address))
+}
+
 /// The memory that heaptally holds for itself.
 pub(crate) fn own_bytes() -> u64 {
     let tables = FILTER.resident_bytes() + SIZES.resident_bytes() + LIFETIMES.resident_bytes();

@@ -236,10 +236,15 @@ impl<T: Clone> Table<T> {
         })
     }
 
+    #[inline]
+    pub(super) fn is_above_mark(&self, bytes: i64) -> bool {
+        bytes > self.level.load(Relaxed)
+    }
+
     /// Makes this moment the high point if `bytes` is above the last.
     #[inline]
     pub(super) fn raise_mark(&self, bytes: i64, now: impl FnOnce() -> u64) {
-        if bytes > self.level.load(Relaxed) {
+        if self.is_above_mark(bytes) {
             let time = now();
             self.mark.with(|mark| {
                 if bytes > mark.bytes && mark.readers == 0 {

@@ -80,12 +80,12 @@ pub struct Snapshot {
 impl Snapshot {
     /// The sites that hold live blocks, most live bytes first.
     pub fn sites(&self) -> &[Site] {
-        self.sites.get_or_init(|| own(|| self.group(false)))
+        lazily::<Vec<Site>>(&self.sites, || self.group(false))
     }
 
     /// Those sites, followed by the ones whose blocks have all been freed.
     pub fn all_sites(&self) -> &[Site] {
-        self.all_sites.get_or_init(|| own(|| self.group(true)))
+        lazily::<Vec<Site>>(&self.all_sites, || self.group(true))
     }
 
     fn group(&self, with_freed: bool) -> Vec<Site> {
@@ -159,6 +159,15 @@ impl Snapshot {
     pub fn diff(&self, earlier: &Self) -> Diff {
         own(|| Diff::between(earlier, self))
     }
+}
+
+/// Fills a cell from our own memory. The value is made outside the cell's
+/// lock, which a child forked meanwhile would wait on for ever.
+fn lazily<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let value = own(make);
+        cell.get_or_init(|| value)
+    })
 }
 
 impl fmt::Display for Snapshot {

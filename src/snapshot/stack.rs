@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 
 use super::origin::{self, Origin};
 use super::{Frame, symbols};
-use crate::engine::own;
 
 pub(crate) struct Stack {
     addresses: &'static [u64],
@@ -23,12 +22,10 @@ impl Stack {
     }
 
     fn resolved(&self) -> &Resolved {
-        self.resolved.get_or_init(|| {
-            own(|| {
-                let mut frames = symbols::resolve(self.addresses);
-                frames.drain(..allocator_frames(&frames));
-                Resolved { location: origin::locate(&frames), frames }
-            })
+        super::lazily(&self.resolved, || {
+            let mut frames = symbols::resolve(self.addresses);
+            frames.drain(..allocator_frames(&frames));
+            Resolved { location: origin::locate(&frames), frames }
         })
     }
 

@@ -84,7 +84,6 @@ impl Trend {
     }
 
     /// True if it has stood still for longer than its own rhythm explains.
-
     pub(super) fn has_stopped(&self) -> bool {
         f64::from(self.idle) > PATIENCE * self.wait
     }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::{mem, ptr, slice};
 
 use super::Module;
@@ -140,6 +140,10 @@ pub(crate) fn unwind_index(address: usize) -> Option<usize> {
         return (!failed && found.eh_frame_hdr != 0).then_some(found.eh_frame_hdr);
     }
     let mut index = None;
+    if SEARCHERS.fetch_add(1, Ordering::Acquire) & FORKING != 0 {
+        SEARCHERS.fetch_sub(1, Ordering::Release);
+        return None;
+    }
     each_loaded(|loaded| {
         if !loaded.range().contains(&address) {
             return ControlFlow::Continue(());
@@ -147,5 +151,24 @@ pub(crate) fn unwind_index(address: usize) -> Option<usize> {
         index = loaded.segments(libc::PT_GNU_EH_FRAME).next().map(|segment| segment.start);
         ControlFlow::Break(())
     });
+    SEARCHERS.fetch_sub(1, Ordering::Release);
     index
+}
+
+/// How many threads are in the slow search, and whether one is about to fork.
+static SEARCHERS: AtomicUsize = AtomicUsize::new(0);
+const FORKING: usize = 1 << (usize::BITS - 1);
+
+/// Turns the slow search away, and waits for those in it: a forked child would
+/// inherit the loader's lock. Callers take turns.
+pub(crate) fn pause_module_search() {
+    SEARCHERS.fetch_or(FORKING, Ordering::Relaxed);
+    while SEARCHERS.load(Ordering::Acquire) != FORKING {
+        std::thread::yield_now();
+    }
+}
+
+/// Undoes `pause_module_search`. A child also forgets the threads that it lacks.
+pub(crate) fn resume_module_search(in_child: bool) {
+    SEARCHERS.fetch_and(if in_child { 0 } else { !FORKING }, Ordering::Release);
 }

@@ -11,7 +11,7 @@ pub(crate) use linux::*;
 #[cfg(all(target_os = "linux", not(miri)))]
 pub(crate) mod elf;
 #[cfg(all(target_os = "linux", not(miri)))]
-pub(crate) use elf::{modules, pin_this_library};
+pub(crate) use elf::{modules, pause_module_search, pin_this_library, resume_module_search};
 
 #[cfg(not(all(target_os = "linux", not(miri))))]
 mod portable;

@@ -82,6 +82,10 @@ pub(crate) fn modules() -> Vec<Module> {
 
 pub(crate) fn pin_this_library() {}
 
+pub(crate) fn pause_module_search() {}
+
+pub(crate) fn resume_module_search(_in_child: bool) {}
+
 pub(crate) fn is_privileged() -> bool {
     #[cfg(all(unix, not(miri)))]
     // SAFETY: these calls only return numbers.

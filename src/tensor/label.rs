@@ -86,6 +86,10 @@ fn attach(storage: &dyn Fn() -> Option<super::Storage>, label: &Label<'_>) -> Ou
         if storage.bytes == 0 {
             return Outcome::Empty;
         }
+        // A block that `storage` itself allocated is ours, and its free would end no label.
+        if engine::is_own_block(storage.address) {
+            return Outcome::NoStorage;
+        }
         // Copied here, so that the label holds none of the program's memory.
         let label = engine::Label {
             name: label.name.as_ref().to_owned(),

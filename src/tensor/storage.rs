@@ -21,6 +21,7 @@ use std::any::type_name;
 /// ```
 pub trait Tensor {
     /// The block that holds the elements, or `None` if it cannot be found.
+    /// It must be one that `self` owns already: a label on any other might never end.
     fn storage(&self) -> Option<Storage>;
 }
 

@@ -33,6 +33,13 @@ fn a_label_describes_its_block_and_costs_the_program_nothing() {
     let (_, labelled_at) = (tensor::label(&small, "ids"), line!());
     assert_eq!(tensor::label(&Vec::<f32>::new(), "nothing"), Outcome::Empty);
     assert_eq!(tensor::label(&vec![(); 5], "units"), Outcome::Empty);
+    struct Copied;
+    impl tensor::Tensor for Copied {
+        fn storage(&self) -> Option<tensor::Storage> {
+            black_box(vec![0_u8; 9]).storage()
+        }
+    }
+    assert_eq!(tensor::label(&Copied, "a temporary"), Outcome::NoStorage);
     assert_eq!(heaptally::stats(), before);
 
     let buffers = tensor::live();

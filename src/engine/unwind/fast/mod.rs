@@ -193,13 +193,11 @@ pub(crate) fn capture(boundary: Boundary) -> Option<&'static StackNode> {
     while cursor.step().is_some() {
         if cursor.stack_pointer > boundary.0 {
             let recent = recent::Set::of(cursor.code, cursor.stack.end - cursor.place);
-            return recent
-                .stacks()
-                .find(|node| cursor.stack.holds(cursor.place, node))
-                .or_else(|| walk(cursor, recent));
+            let known = recent.stacks().find(|node| cursor.stack.holds(cursor.place, node));
+            return known.or_else(|| cursor.stack.has_room(STACK_TO_WALK).then(|| walk(cursor, recent))?);
         }
     }
-    stacks::intern(&[], &[])
+    None
 }
 
 #[inline(never)]
