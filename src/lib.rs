@@ -1,9 +1,11 @@
 #![doc = include_str!("../README.md")]
 
 mod backend;
+mod check;
 mod engine;
 #[cfg(test)]
 mod honesty;
+mod scope;
 mod snapshot;
 mod start;
 mod sys;
@@ -12,10 +14,16 @@ pub mod tensor;
 mod watch;
 
 pub use backend::{Backend, Held};
+pub use check::{Leak, Steady, assert_steady};
+#[cfg(feature = "macros")]
+pub use heaptally_macros::test;
+#[cfg(feature = "tracing")]
+pub use scope::TagLayer;
+pub use scope::{Scope, Usage, allow_leaks, forbid_allocs, measure, measure_future, tag, tag_future};
 pub use snapshot::{
     AgeBin, Buffer, DeviceTotal, Diff, Estimate, Fragmentation, Frame, Histogram, Overhead, Report, Sampling, Site,
-    Snapshot, Stats, Suspect, TensorInfo, ThreadStats, fragmentation, overhead, peak_snapshot, reset_peak, sampling,
-    set_sampling, set_user_crates, snapshot, stats, threads,
+    Snapshot, Stats, Suspect, TagTotal, TensorInfo, ThreadStats, fragmentation, overhead, peak_snapshot, reset_peak,
+    sampling, set_sampling, set_user_crates, snapshot, stats, threads,
 };
 pub use tally::{Tally, is_installed};
 pub use watch::{Logger, LoggerHandle, sink};
@@ -23,6 +31,9 @@ pub use watch::{Logger, LoggerHandle, sink};
 /// What the macros expand to. Not part of the public interface.
 #[doc(hidden)]
 pub mod __private {
+    pub use std::process::ExitCode;
+
+    pub use crate::check::{LeakTest, run_leak_test};
     pub use crate::tally::{Installed, installed};
 }
 
@@ -31,4 +42,6 @@ pub mod __private {
 mod guides {
     #[doc = include_str!("../docs/logger.md")]
     struct Logger;
+    #[doc = include_str!("../docs/leak-tests.md")]
+    struct LeakTests;
 }

@@ -65,17 +65,18 @@ pub(crate) fn allocated(block: *mut u8, size: usize, event: Event, boundary: Bou
 }
 
 fn born(address: usize, size: usize, event: Event, label: Option<Arc<Label>>, boundary: Boundary) {
-    let (slot, thread) = local::with(|local| (local.slot(), local.id()));
+    let (slot, thread, context) = local::with(|local| (local.slot(), local.id(), local.context.get()));
     let outcome = REGISTRY.ledger.record(slot, event);
     let mut time = None;
     if outcome.weight.is_some() || label.is_some() {
         let stack = current_stack(boundary);
+        local::with(|local| local.first.set(local.first.get().or(Some((stack, size)))));
         if let Some(weight) = outcome.weight {
             stack.count(size, weight);
             SIZES.add(thread, size as u64, weight);
         }
         let born = *time.insert(sys::now());
-        track(address, Record { size, stack, born, weight: outcome.weight.unwrap_or(0.0), thread, label });
+        track(address, Record { size, stack, born, weight: outcome.weight.unwrap_or(0.0), thread, context, label });
     }
     // After the insertion, so that the block that sets a high is part of it.
     // Other threads may have freed much during the unwind.

@@ -95,15 +95,14 @@ impl Ledger {
         slot.books.with(
             #[cfg_attr(not(debug_assertions), inline(always))]
             |books| {
-                let rate = self.rate();
+                let rate = if books.tracks_all { ALL } else { self.rate() };
                 let before = slot.net.load(Relaxed);
                 // A block that the hot path counted is judged by the gap that it
                 // ran into; any other by a gap drawn at the current rate.
                 if !matches!(event, Event::Counted(_)) {
                     Self::follow_rate(slot, books, rate);
                     if books.settled {
-                        books.settled = false;
-                        slot.high.store(before, Relaxed);
+                        slot.restart_high(books, before);
                     }
                 }
                 let size = match event {
@@ -128,6 +127,19 @@ impl Ledger {
                 Outcome { weight, total }
             },
         )
+    }
+
+    /// The highest that the caller's net bytes have been since it last asked.
+    pub(super) fn take_high(&self, slot: &Slot) -> i64 {
+        slot.books.with(|books| {
+            let was_closed = slot.gate.load(Relaxed) == 0;
+            self.flush(slot, books);
+            // A closed slot may have a new mode to pick up first.
+            if !was_closed {
+                self.arm(slot, books);
+            }
+            std::mem::replace(&mut books.scope_high, books.flushed)
+        })
     }
 
     #[inline]
@@ -164,8 +176,7 @@ impl Ledger {
         let before = self.total.0.fetch_add(drift, Relaxed);
         self.offer_peak(before.wrapping_add(rise));
         books.flushed = net;
-        books.settled = false;
-        slot.high.store(net, Relaxed);
+        slot.restart_high(books, net);
         before.wrapping_add(drift)
     }
 

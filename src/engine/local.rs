@@ -8,7 +8,9 @@
 use std::cell::Cell;
 
 use super::REGISTRY;
+use super::record::Context;
 use super::slot::Slot;
+use super::stacks::StackNode;
 use crate::sys;
 
 /// Never armed and never counted on.
@@ -30,6 +32,9 @@ pub(super) struct Local {
     /// Net bytes of own blocks that this thread has allocated.
     pub(super) own_net: Cell<i64>,
     id: Cell<u32>,
+    pub(super) context: Cell<Context>,
+    /// The first block that this thread has tracked since this was last taken.
+    pub(super) first: Cell<Option<(&'static StackNode, usize)>>,
 }
 
 thread_local! {
@@ -40,6 +45,8 @@ thread_local! {
             own: Cell::new(false),
             own_net: Cell::new(0),
             id: Cell::new(0),
+context: Cell::new(Context { tag: 0, may_leak: false }),
+first: Cell::new(None),
         }
     };
 }

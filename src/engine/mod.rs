@@ -20,6 +20,7 @@ mod slot;
 mod stacks;
 mod sync;
 mod table;
+pub(crate) mod this_thread;
 mod unwind;
 
 use std::sync::atomic::AtomicU64;
@@ -29,7 +30,7 @@ pub(crate) use buckets::WEIGHT_UNIT;
 pub(crate) use fork::without_fork;
 pub(crate) use ledger::{Event, Totals};
 pub(crate) use local::{hot_slot, own, own_measured, user};
-pub(crate) use record::{Label, Record, attach_label};
+pub(crate) use record::{Context, Label, Record, attach_label};
 pub(crate) use slot::Counts;
 pub(crate) use stacks::{StackNode, each_stack};
 pub(crate) use table::{Entry, Mark};
@@ -53,7 +54,7 @@ static DROPPED_STACKS: AtomicU64 = AtomicU64::new(0);
 static_assertions::const_assert_eq!(align_of::<slot::Slot>(), 128);
 static_assertions::const_assert!(size_of::<slot::Slot>() <= 256);
 static_assertions::const_assert!(std::mem::offset_of!(slot::Slot, ceiling) <= 64);
-static_assertions::const_assert!(size_of::<Entry<Record>>() <= 56);
+static_assertions::const_assert!(size_of::<Entry<Record>>() <= 64);
 static_assertions::assert_impl_all!(slot::Slot: Send, Sync);
 
 /// Work for load time, which may take the loader's lock. Counting needs none of it.
@@ -82,6 +83,11 @@ pub(crate) fn set_rate(rate: u64) {
 
 pub(crate) fn each_live(visit: impl FnMut(Entry<Record>)) {
     TABLE.each_live(visit);
+}
+
+/// The bytes of the tracked blocks that are `wanted`, which runs under a lock and must not allocate.
+pub(crate) fn tracked_bytes(wanted: impl Fn(&Record) -> bool) -> u64 {
+    TABLE.sum(|record| if wanted(record) { record.size as u64 } else { 0 })
 }
 
 /// Visits the blocks that were live at the heap's high point, and returns that point.

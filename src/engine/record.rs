@@ -17,7 +17,16 @@ pub(crate) struct Record {
     /// passed it over and only its label has it tracked.
     pub(crate) weight: f32,
     pub(crate) thread: u32,
+    pub(crate) context: Context,
     pub(crate) label: Option<Arc<Label>>,
+}
+
+/// The scopes that a thread is in, as its tracked blocks remember them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Context {
+    /// The tag's number, or zero.
+    pub(crate) tag: u16,
+    pub(crate) may_leak: bool,
 }
 
 /// A tensor's description. It lives in the arena.
@@ -42,12 +51,12 @@ pub(crate) fn attach_label(address: usize, size: usize, mut label: Label, bounda
     if earlier.is_some() {
         return TABLE.update(address, |record| std::mem::replace(&mut record.label, label)).is_some();
     }
-    let thread = local::with(|local| {
+    let (thread, context) = local::with(|local| {
         local.slot();
-        local.id()
+        (local.id(), local.context.get())
     });
     cold::track(
         address,
-        Record { size, stack: cold::current_stack(boundary), born: sys::now(), weight: 0.0, thread, label },
+        Record { size, stack: cold::current_stack(boundary), born: sys::now(), weight: 0.0, thread, context, label },
     )
 }

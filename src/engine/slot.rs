@@ -75,13 +75,17 @@ pub(super) struct Books {
     /// Set when another thread has flushed this slot: `high` is from before
     /// that, and no longer counts toward the peak.
     pub(super) settled: bool,
+    /// The highest `net` since a scope last asked, up to the last restart of `high`.
+    pub(super) scope_high: i64,
+    /// Whether this thread tracks every block, whatever the mode.
+    pub(super) tracks_all: bool,
     pub(super) sampler: Sampler,
     pub(super) thread: u32,
 }
 
 impl Books {
     const fn new(thread: u32, seed: u64) -> Self {
-        Self { flushed: 0, settled: false, sampler: Sampler::new(seed), thread }
+        Self { flushed: 0, settled: false, scope_high: 0, tracks_all: false, sampler: Sampler::new(seed), thread }
     }
 }
 
@@ -123,6 +127,14 @@ impl Slot {
     pub(super) fn close(&self) {
         self.gate.store(0, Relaxed);
         self.floor.store(i64::MAX, Relaxed);
+    }
+
+    /// Starts `high` again from `net`. Only the owner may call it, under the lock.
+    #[inline]
+    pub(super) fn restart_high(&self, books: &mut Books, net: i64) {
+        books.scope_high = books.scope_high.max(self.high.load(Relaxed));
+        books.settled = false;
+        self.high.store(net, Relaxed);
     }
 
     pub(crate) fn counts(&self) -> Counts {

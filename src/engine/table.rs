@@ -269,6 +269,13 @@ impl<T: Clone> Table<T> {
         self.level.store(bytes, Relaxed);
     }
 
+    pub(super) fn sum(&self, term: impl Fn(&T) -> u64) -> u64 {
+        self.shards
+            .iter()
+            .map(|shard| shard.0.with(|shard| shard.live.iter().map(|entry| term(&entry.value)).sum::<u64>()))
+            .sum()
+    }
+
     /// Calls `visit` with a copy of each live record. No lock is held meanwhile.
     pub(super) fn each_live(&self, visit: impl FnMut(Entry<T>)) {
         self.each(visit, |shard, copy| copy.extend(shard.live.iter().cloned()));

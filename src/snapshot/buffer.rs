@@ -21,6 +21,7 @@ pub struct Buffer {
     pub(super) stack: Arc<Stack>,
     pub(super) tensor: Option<TensorInfo>,
     pub(super) seen_at_label: bool,
+    pub(super) tag: Option<Arc<str>>,
 }
 
 impl Buffer {
@@ -37,6 +38,11 @@ impl Buffer {
     /// Its label, if it is a [labelled tensor](crate::tensor::label).
     pub fn tensor(&self) -> Option<&TensorInfo> {
         self.tensor.as_ref()
+    }
+
+    /// The [tag](crate::tag) that it was allocated under.
+    pub fn tag(&self) -> Option<&str> {
+        self.tag.as_deref()
     }
 
     /// Where the block starts.

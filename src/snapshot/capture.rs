@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 
 use super::estimate::{Amount, Sum};
-use super::{Buffer, Histogram, Snapshot, Stack, TensorInfo};
+use super::{Buffer, Histogram, Snapshot, Stack, TensorInfo, tags};
 use crate::engine::{self, Entry, Record, StackNode, own};
 use crate::sys;
 
@@ -14,11 +14,12 @@ use crate::sys;
 ///
 /// See [`Snapshot`] for an example.
 pub fn snapshot() -> Snapshot {
-    own(|| {
-        let mut capture = Capture::default();
-        engine::each_live(|entry| capture.add(entry, u64::MAX));
-        capture.finish(None)
-    })
+    snapshot_of(|_| true)
+}
+
+/// A snapshot that holds only the `wanted` blocks.
+pub(crate) fn snapshot_of(wanted: impl Fn(&Record) -> bool) -> Snapshot {
+    own(|| Capture::live(wanted).finish(None))
 }
 
 /// The heap as it stood at or near its peak, since the start or the last
@@ -46,24 +47,27 @@ pub fn peak_snapshot() -> Option<Snapshot> {
 
 /// The live blocks that have a label, largest first.
 pub(crate) fn labelled_buffers() -> Vec<Buffer> {
-    own(|| {
-        let mut capture = Capture::default();
-        engine::each_live(|entry| {
-            if entry.value.label.is_some() {
-                capture.add(entry, u64::MAX);
-            }
-        });
-        capture.take_buffers(sys::now())
-    })
+    own(|| Capture::live(|record| record.label.is_some()).take_buffers(sys::now()))
 }
 
 #[derive(Default)]
 struct Capture {
     stacks: HashMap<*const StackNode, Arc<Stack>>,
+    tags: HashMap<u16, Option<Arc<str>>>,
     buffers: Vec<Buffer>,
 }
 
 impl Capture {
+    fn live(wanted: impl Fn(&Record) -> bool) -> Self {
+        let mut capture = Self::default();
+        engine::each_live(|entry| {
+            if wanted(&entry.value) {
+                capture.add(entry, u64::MAX);
+            }
+        });
+        capture
+    }
+
     fn stack(&mut self, node: &'static StackNode) -> Arc<Stack> {
         self.stacks.entry(ptr::from_ref(node)).or_insert_with(|| Arc::new(Stack::new(node.addresses))).clone()
     }
@@ -83,6 +87,7 @@ impl Capture {
             stack: self.stack(record.stack),
             tensor: record.label.map(TensorInfo),
             seen_at_label: record.weight == 0.0,
+            tag: self.tags.entry(record.context.tag).or_insert_with_key(|&tag| tags::name(tag)).clone(),
         };
         self.buffers.push(buffer);
     }

@@ -17,14 +17,16 @@ mod stack;
 mod stats;
 mod suspects;
 mod symbols;
+pub(crate) mod tags;
 pub(crate) mod text;
 mod trend;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use buffer::{Buffer, TensorInfo};
-pub(crate) use capture::labelled_buffers;
+pub(crate) use capture::{labelled_buffers, snapshot_of};
 pub use capture::{peak_snapshot, snapshot};
 pub use diff::Diff;
 pub use estimate::Estimate;
@@ -37,10 +39,11 @@ pub(crate) use report::{ReportOptions, Reporter};
 pub use site::Site;
 pub use stats::{Overhead, Sampling, Stats, ThreadStats, overhead, reset_peak, sampling, set_sampling, stats, threads};
 pub use suspects::Suspect;
+pub use tags::TagTotal;
 
 use crate::engine::own;
 use estimate::Amount;
-use stack::Stack;
+pub(crate) use stack::Stack;
 
 /// The heap at one moment: the counters, and every tracked block with its stack.
 ///
@@ -100,6 +103,11 @@ impl Snapshot {
         &self.buffers
     }
 
+    /// The live memory under each [tag](crate::tag), most bytes first.
+    pub fn tags(&self) -> Vec<TagTotal> {
+        own(|| tags::totals(&self.buffers))
+    }
+
     /// The bytes in use at the moment pictured, by the exact counters.
     pub fn bytes_in_use(&self) -> u64 {
         self.bytes_in_use
@@ -155,6 +163,20 @@ impl Snapshot {
         own(|| Histogram::from_weights(self.buffers.iter().map(|buffer| (buffer.age, buffer.weight()))))
     }
 
+    /// The sites that have allocated since an `earlier` snapshot, with how much. Use it inside `own`.
+    pub(crate) fn allocated_since(&self, earlier: &Self) -> Vec<Site> {
+        let before: HashMap<&[u64], Amount> =
+            earlier.allocated.iter().map(|(stack, amount)| (stack.addresses(), *amount)).collect();
+        let since = self.allocated.iter().filter_map(|(stack, amount)| {
+            let mut change = before.get(stack.addresses()).copied().unwrap_or_default().scaled(-1.0, -1.0);
+            change += *amount;
+            (change.blocks.value >= 0.5).then(|| (stack.clone(), change))
+        });
+        let mut sites = site::Sites::default();
+        sites.add_allocated(&since.collect::<Vec<_>>(), 1.0, true);
+        sites.finish()
+    }
+
     /// What changed since an `earlier` snapshot of the same process.
     pub fn diff(&self, earlier: &Self) -> Diff {
         own(|| Diff::between(earlier, self))
@@ -182,6 +204,7 @@ impl fmt::Display for Snapshot {
             } else {
                 out.line(format_args!("{in_use} live in {}, peak {peak}", text::Blocks(self.stats.blocks_in_use)));
             }
+            out.tags(&self.tags());
             out.sites(self.sites(), most, false);
             if self.sites().is_empty() && self.bytes_in_use > 0 {
                 out.line(format_args!("  no live block is tracked; `HEAPTALLY_SAMPLE=all` tracks every one"));

@@ -92,6 +92,11 @@ impl Report {
         &self.ages
     }
 
+    /// Live memory by tag, whatever the filter.
+    pub fn tags(&self) -> Vec<super::TagTotal> {
+        self.snapshot.tags()
+    }
+
     /// Labelled tensors by device.
     pub fn devices(&self) -> &[DeviceTotal] {
         &self.devices

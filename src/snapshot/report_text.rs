@@ -23,6 +23,7 @@ impl fmt::Display for Report {
             self.totals(out);
             self.growth(out);
             self.ages_and_devices(out);
+            out.tags(&self.snapshot.tags());
             self.details.iter().for_each(|site| detail(out, site, whole_stacks));
             out.dropped(self.snapshot.overhead);
             if self.explains_lines {

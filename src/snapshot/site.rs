@@ -1,6 +1,6 @@
 //! Blocks grouped by the stack that allocated them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,18 +64,27 @@ impl Site {
         self.stack.location()
     }
 
-    /// One site for several, named by the first.
-    pub(super) fn merge<'a>(first: &'a Self, rest: impl Iterator<Item = &'a Self>) -> Self {
-        let mut sum = first.clone();
-        for site in rest {
-            sum.live += site.live;
-            sum.allocated += site.allocated;
-            sum.oldest = sum.oldest.max(site.oldest);
-            sum.tensors.extend(site.tensors.iter().cloned());
+    /// Merges the sites of each line, most live bytes first. A line keeps the
+    /// stack of its first site. Use it inside `own`.
+    pub(crate) fn by_line<'a>(sites: impl IntoIterator<Item = &'a Self>) -> Vec<(String, Self)> {
+        let mut lines: BTreeMap<String, Self> = BTreeMap::new();
+        for site in sites {
+            lines.entry(site.stack.line()).and_modify(|sum| sum.add(site)).or_insert_with(|| site.clone());
         }
-        let mut seen = std::collections::HashSet::new();
-        sum.tensors.retain(|tensor| seen.insert(tensor.clone()));
-        sum
+        let mut lines: Vec<(String, Self)> = lines.into_iter().collect();
+        for (_, site) in &mut lines {
+            let mut seen = HashSet::new();
+            site.tensors.retain(|tensor| seen.insert(tensor.clone()));
+        }
+        lines.sort_by(|a, b| b.1.live.bytes.value.total_cmp(&a.1.live.bytes.value));
+        lines
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.live += other.live;
+        self.allocated += other.allocated;
+        self.oldest = self.oldest.max(other.oldest);
+        self.tensors.extend(other.tensors.iter().cloned());
     }
 }
 

@@ -17,8 +17,12 @@ struct Resolved {
 }
 
 impl Stack {
-    pub(super) fn new(addresses: &'static [u64]) -> Self {
+    pub(crate) fn new(addresses: &'static [u64]) -> Self {
         Self { addresses, resolved: OnceLock::new() }
+    }
+
+    pub(crate) fn addresses(&self) -> &[u64] {
+        self.addresses
     }
 
     fn resolved(&self) -> &Resolved {
@@ -41,6 +45,19 @@ impl Stack {
     pub(crate) fn callers(&self) -> impl Iterator<Item = &Frame> {
         let outer = self.resolved().location.map_or(&[][..], |index| &self.frames()[index + 1..]);
         outer.iter().filter(|frame| matches!(frame.0.origin, Origin::Home | Origin::Local))
+    }
+
+    /// The name of its line, which is the same in every snapshot.
+    pub(crate) fn line(&self) -> String {
+        self.headline().map_or_else(String::new, |frame| match frame.file().zip(frame.line()) {
+            Some((file, line)) => format!("{file}:{line}"),
+            None => frame.to_string(),
+        })
+    }
+
+    /// The function that the user's line called.
+    pub(crate) fn callee(&self) -> Option<&Frame> {
+        self.frames().get(self.resolved().location?.checked_sub(1)?)
     }
 
     /// The frame to name the stack by: the user's, or else the innermost

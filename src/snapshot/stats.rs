@@ -192,6 +192,8 @@ pub struct Overhead {
     pub dropped_blocks: u64,
     /// Blocks that were tracked without their stack, for want of memory or of stack space.
     pub dropped_stacks: u64,
+    /// Scopes whose tag was one too many, and became `(other)`.
+    pub dropped_tags: u64,
 }
 
 /// Reads heaptally's own memory use.
@@ -211,5 +213,6 @@ pub fn overhead() -> Overhead {
         symbol_bytes,
         dropped_blocks,
         dropped_stacks,
+        dropped_tags: super::tags::dropped(),
     }
 }

@@ -51,14 +51,6 @@ impl fmt::Display for Suspect {
     }
 }
 
-/// A line's name, the same in every snapshot.
-fn line_of(stack: &Stack) -> String {
-    stack.headline().map_or_else(String::new, |frame| match frame.file().zip(frame.line()) {
-        Some((file, line)) => format!("{file}:{line}"),
-        None => frame.to_string(),
-    })
-}
-
 #[derive(Default)]
 struct History {
     live: Trend,
@@ -100,8 +92,9 @@ impl Suspects {
         });
         self.times = [Some(snapshot.time), previous];
 
-        let mut suspects: Vec<Suspect> =
-            rates.into_iter().filter_map(|(line, rate)| suspect(snapshot, &line, rate)).collect();
+        let lines = if rates.is_empty() { Vec::new() } else { Site::by_line(snapshot.sites()) };
+        let suspect = |(line, site): (String, Site)| Some(Suspect { site, rate: rates.get(&line)?.estimate() });
+        let mut suspects: Vec<Suspect> = lines.into_iter().filter_map(suspect).collect();
         suspects.sort_by(|a, b| b.rate.value.total_cmp(&a.rate.value));
         suspects
     }
@@ -121,13 +114,8 @@ impl Suspects {
         }
         let mut by_line: HashMap<String, [Sum; 3]> = HashMap::new();
         for (stack, sums) in by_stack.into_values() {
-            by_line.entry(line_of(stack)).or_default().iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+            by_line.entry(stack.line()).or_default().iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
         }
         by_line
     }
-}
-
-fn suspect(snapshot: &Snapshot, line: &str, rate: Sum) -> Option<Suspect> {
-    let mut sites = snapshot.sites().iter().filter(|site| line_of(&site.stack) == line);
-    Some(Suspect { site: Site::merge(sites.next()?, sites), rate: rate.estimate() })
 }

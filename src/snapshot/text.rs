@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter, Write};
 use std::time::Duration;
 
-use super::{Estimate, Overhead, Site};
+use super::{Estimate, Overhead, Site, Stack, TagTotal};
 use crate::engine::own;
 
 /// Text under construction, one line at a time.
@@ -35,6 +35,33 @@ impl Lines {
         }
         if sites.len() > most {
             self.line(format_args!("  and {}", Count((sites.len() - most) as u64, "more site")));
+        }
+    }
+
+    /// A stack as a failed check shows it: the user's line with its source, if
+    /// that is at hand, the function that it called, and its callers.
+    pub(crate) fn source_and_stack(&mut self, stack: &Stack) {
+        const MOST_CALLERS: usize = 4;
+        let Some(frame) = stack.headline() else { return self.line(format_args!("      with no stack")) };
+        self.line(format_args!("      at {frame}"));
+        if let Some((file, line)) = frame.file().zip(frame.line())
+            && let Ok(source) = std::fs::read_to_string(file)
+            && let Some(code) = source.lines().nth((line as usize).saturating_sub(1))
+        {
+            self.line(format_args!("      {line:>4} | {}", Plain(code.trim())));
+        }
+        if let Some(callee) = stack.callee().and_then(super::Frame::short_function) {
+            self.line(format_args!("      in {}", Plain(&callee)));
+        }
+        stack.callers().take(MOST_CALLERS).for_each(|frame| self.line(format_args!("      from {frame}")));
+    }
+
+    pub(crate) fn tags(&mut self, tags: &[TagTotal]) {
+        const MOST: usize = 8;
+        let shown: Vec<String> =
+            tags.iter().take(MOST).map(|tag| format!("{}: {}", Plain(&tag.name), About(tag.live_bytes))).collect();
+        if !shown.is_empty() {
+            self.line(format_args!("  by tag: {}{}", shown.join(", "), if tags.len() > MOST { ", ..." } else { "" }));
         }
     }
 
@@ -148,7 +175,16 @@ impl Display for Holding<'_> {
             let about = if blocks.std_error > 0.0 { "~" } else { "" };
             write!(f, " in {about}{}", Blocks(blocks.value.abs().round() as u64))?;
         }
-        match self.site.tensors() {
+        Tensors(self.site).fmt(f)
+    }
+}
+
+/// A site's labels, after two spaces, if it has any.
+pub(crate) struct Tensors<'a>(pub(crate) &'a Site);
+
+impl Display for Tensors<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.0.tensors() {
             [] => Ok(()),
             [tensor] => write!(f, "  {tensor}"),
             [tensor, rest @ ..] => write!(f, "  {tensor} and {}", Count(rest.len() as u64, "other")),

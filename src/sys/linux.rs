@@ -78,6 +78,19 @@ pub(crate) fn thread_name(id: u32) -> Option<String> {
     Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
 }
 
+/// Whether a thread is running or about to, and not waiting for anything. Allocates.
+pub(crate) fn is_busy(id: u32) -> bool {
+    let status = std::fs::read(format!("/proc/self/task/{id}/stat")).unwrap_or_default();
+    // The state follows the name, which is in brackets and may hold any byte.
+    matches!(status.rsplit(|&byte| byte == b')').next(), Some([b' ', b'R' | b'D', ..]))
+}
+
+/// The ids of the process's threads, where the platform tells. Allocates.
+pub(crate) fn thread_ids() -> Option<Vec<u32>> {
+    let entries = std::fs::read_dir("/proc/self/task").ok()?;
+    Some(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+}
+
 /// Has `hook` called when this thread exits. Returns whether it will be.
 ///
 /// A pthread key serves, because a thread-local with a destructor would take

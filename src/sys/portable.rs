@@ -57,6 +57,14 @@ pub(crate) fn thread_name(_id: u32) -> Option<String> {
     None
 }
 
+pub(crate) fn is_busy(_id: u32) -> bool {
+    false
+}
+
+pub(crate) fn thread_ids() -> Option<Vec<u32>> {
+    None
+}
+
 /// Has `hook` called when this thread exits. Returns whether it will be.
 pub(crate) fn at_thread_exit(hook: fn()) -> bool {
     struct Exit(Cell<Option<fn()>>);

@@ -1,0 +1,122 @@
+//! A failed leak check, as data and as text.
+
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::rounds::Reach;
+use crate::snapshot::Site;
+use crate::snapshot::text::{self, Bytes, Count, Lines, Tensors, Time};
+
+/// Memory that kept growing as a step was repeated. `Display` gives the whole failure message.
+#[derive(Clone)]
+pub struct Leak {
+    pub(super) sites: Vec<Site>,
+    /// The runs after which the heap was compared.
+    pub(super) runs: Range<u64>,
+    pub(super) timed_out: Option<Duration>,
+    pub(super) max_leak: u64,
+    pub(super) reach: Reach,
+}
+
+impl Leak {
+    /// One site for each line that kept growing, with its growth over the last runs, largest first.
+    pub fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+
+    /// The bytes that each run leaks, on average.
+    pub fn bytes_per_run(&self) -> f64 {
+        self.per_run(self.sites.iter().map(|site| site.live_bytes().value).sum())
+    }
+
+    /// The blocks that each run leaks. Zero if one block only grows.
+    pub fn blocks_per_run(&self) -> f64 {
+        self.per_run(self.sites.iter().map(|site| site.live_blocks().value).sum())
+    }
+
+    /// How many times the step ran.
+    pub fn runs(&self) -> u64 {
+        self.runs.end
+    }
+
+    fn per_run(&self, total: f64) -> f64 {
+        total / (self.runs.end - self.runs.start) as f64
+    }
+
+    fn headline(&self, out: &mut Lines) {
+        let amount = amount(self.bytes_per_run(), self.blocks_per_run());
+        let Range { start, end } = self.runs;
+        match (start, self.timed_out) {
+            (0, _) => out.line(format_args!("memory leak: {amount} left after the test's one run (exact count)")),
+            (_, None) => out.line(format_args!(
+                "memory leak: {amount} per run, still growing from run {start} to run {end} (exact count)"
+            )),
+            (_, Some(limit)) => out.line(format_args!(
+                "memory leak: {amount} per run, still growing at the time limit of {}, after {} (exact count)",
+                Time(limit),
+                Count(end, "run"),
+            )),
+        }
+        if self.max_leak > 0 {
+            out.line(format_args!("`max_leak` allows {}.", Bytes(self.max_leak)));
+        }
+    }
+
+    fn advice(&self, out: &mut Lines) {
+        out.line(format_args!(
+            "\nFree these blocks, or wrap what is kept on purpose in `heaptally::allow_leaks(|| ..)`."
+        ));
+        if self.runs.start == 0 {
+            out.line(format_args!("With `once`, one-time set-up counts as a leak too; `max_leak` can allow for it."));
+        } else if self.timed_out.is_some() {
+            out.line(format_args!("If this is a cache that is still filling, raise `time_limit`."));
+        } else {
+            out.line(format_args!(
+                "If this is a cache that takes longer to fill, set `runs` to the runs that it needs."
+            ));
+        }
+        if self.reach == Reach::Thread {
+            out.line(format_args!(
+                "Only this thread was tracked. To see workers too, use `Steady::new().whole_process()`."
+            ));
+        }
+    }
+}
+
+/// `24 B in 1 block`, with fractions for a leak that not every run has.
+fn amount(bytes: f64, blocks: f64) -> String {
+    let number = |value: f64| if value >= 10.0 { value.round() } else { (value * 100.0).round().max(1.0) / 100.0 };
+    let size = if bytes < 10.0 { format!("{} B", number(bytes)) } else { Bytes(bytes.round() as u64).to_string() };
+    if blocks <= 0.0 {
+        return size;
+    }
+    format!("{size} in {} block{}", number(blocks), if number(blocks) == 1.0 { "" } else { "s" })
+}
+
+impl fmt::Display for Leak {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        text::show(f, |out, most| {
+            self.headline(out);
+            for site in self.sites.iter().take(most) {
+                let amount = amount(self.per_run(site.live_bytes().value), self.per_run(site.live_blocks().value));
+                out.line(format_args!("\n  +{amount}{}", Tensors(site)));
+                out.source_and_stack(&site.stack);
+            }
+            if self.sites.len() > most {
+                out.line(format_args!("\n  and {}", Count((self.sites.len() - most) as u64, "more line")));
+            }
+            self.advice(out);
+            out.missing_lines(&self.sites);
+        })
+    }
+}
+
+/// As `Display`, so that `unwrap` and a test that returns the error read well.
+impl fmt::Debug for Leak {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Leak {}

@@ -1,0 +1,71 @@
+//! Code that must not allocate.
+
+use super::{in_place, require_installed};
+use crate::engine::{StackNode, own, this_thread};
+use crate::snapshot::Stack;
+use crate::snapshot::text::{Bytes, Count, Lines};
+
+/// While it lives, this thread tracks every block.
+pub(crate) struct TrackThread(bool);
+
+impl TrackThread {
+    pub(crate) fn start() -> Self {
+        Self(this_thread::track_all(true))
+    }
+}
+
+impl Drop for TrackThread {
+    fn drop(&mut self) {
+        this_thread::track_all(self.0);
+    }
+}
+
+/// Keeps an outer scope's first allocation while an inner one looks for its own.
+struct OuterFirst(Option<(&'static StackNode, usize)>);
+
+impl Drop for OuterFirst {
+    fn drop(&mut self) {
+        let inner = this_thread::replace_first(self.0);
+        this_thread::replace_first(self.0.or(inner));
+    }
+}
+
+/// Runs `work`, and then panics if it allocated on this thread, with the stack
+/// of the first allocation. Frees are allowed.
+///
+/// ```
+/// heaptally::install!();
+///
+/// # fn main() {
+/// let mut samples = Vec::with_capacity(64);
+/// heaptally::forbid_allocs(|| samples.push(0.5));
+/// # }
+/// ```
+///
+/// # Panics
+/// Also if heaptally is not the global allocator.
+#[track_caller]
+pub fn forbid_allocs<T>(work: impl FnOnce() -> T) -> T {
+    require_installed();
+    let (value, counts, first) = {
+        let (_tracking, _outer) = (TrackThread::start(), OuterFirst(this_thread::replace_first(None)));
+        let before = this_thread::counts();
+        let value = in_place(work);
+        let first = this_thread::replace_first(None);
+        this_thread::replace_first(first);
+        (value, this_thread::counts().since(before), first)
+    };
+    let Some((stack, size)) = first else { return value };
+    let message = own(|| {
+        let mut out = Lines::default();
+        out.line(format_args!(
+            "{} of {} in all, where none is allowed",
+            Count(counts.allocs, "allocation"),
+            Bytes(counts.allocated)
+        ));
+        out.line(format_args!("\n  the first, of {}:", Bytes(size as u64)));
+        out.source_and_stack(&Stack::new(stack.addresses));
+        out.0
+    });
+    panic!("{message}");
+}
