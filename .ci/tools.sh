@@ -15,3 +15,4 @@ need() {
 }
 
 need git git shellcheck shellcheck
+command -v cargo-nextest >/dev/null || cargo install --locked cargo-nextest

@@ -287,6 +287,17 @@ fn a_short_spike_on_a_worker_sets_the_peak_exactly() {
 
 fn nothing_claims_to_be_installed() {
     assert!(!heaptally::is_installed());
+    let checks: [fn(); 3] =
+        [|| _ = heaptally::measure(|| ()), || heaptally::forbid_allocs(|| ()), || heaptally::assert_steady(|| ())];
+    for check in checks {
+        assert!(
+            std::panic::catch_unwind(check)
+                .unwrap_err()
+                .downcast::<String>()
+                .unwrap()
+                .contains("heaptally::install!();")
+        );
+    }
     assert!(heaptally::snapshot().to_string().contains("heaptally::install!();"));
     assert!(heaptally::peak_snapshot().is_none() && heaptally::fragmentation().is_none());
     assert_eq!(heaptally::tensor::label(&vec![1.0], "x"), heaptally::tensor::Outcome::NotInstalled);

@@ -6,13 +6,14 @@ mod environment;
 mod fragmentation;
 mod labels;
 mod logger;
+mod scopes;
 mod tracking;
 
 heaptally::install!();
 
 fn main() -> std::process::ExitCode {
     common::main(
-        &[tracking::CASES, fragmentation::CASES, labels::CASES, logger::CASES, environment::CASES],
+        &[tracking::CASES, fragmentation::CASES, labels::CASES, logger::CASES, environment::CASES, scopes::CASES],
         &[("", &[])],
     )
 }

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod example;
+mod leak_tests;
 #[cfg(target_os = "linux")]
 mod libraries;
 mod symbols;
