@@ -14,6 +14,10 @@ pub mod tensor;
 mod watch;
 
 pub use backend::{Backend, Held};
+#[cfg(feature = "bench")]
+pub use check::bench::{self, Bench};
+#[cfg(feature = "criterion")]
+pub use check::criterion;
 pub use check::{Leak, Steady, assert_steady};
 #[cfg(feature = "macros")]
 pub use heaptally_macros::test;
@@ -44,4 +48,6 @@ mod guides {
     struct Logger;
     #[doc = include_str!("../docs/leak-tests.md")]
     struct LeakTests;
+    #[doc = include_str!("../docs/benchmarks.md")]
+    struct Benchmarks;
 }

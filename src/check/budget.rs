@@ -70,8 +70,8 @@ pub(super) fn explain(test: &LeakTest, cost: Cost, before: &Snapshot) -> String 
             (site.allocated_bytes(), site.allocated_blocks())
         }
     };
-    let sites = match snapshot::peak_snapshot().filter(|_| at_peak) {
-        Some(peak) => peak.diff(before).sites().to_vec(),
+    let sites = match snapshot::peak_snapshot_of(|record| record.born >= before.time()).filter(|_| at_peak) {
+        Some(peak) => peak.sites().to_vec(),
         None => snapshot::snapshot().allocated_since(before),
     };
     let mut lines: Vec<Site> =

@@ -63,7 +63,7 @@ fn judge(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> Verdict {
             return stop.downcast::<Stop>().map_or_else(|other| Verdict::Broken(message(&*other)), |stop| stop.0);
         }
     }
-    if snapshot::overhead().dropped_blocks > 0 {
+    if crate::engine::dropped().0 > 0 {
         return Verdict::Broken("heaptally ran out of memory to track this test's blocks".to_owned());
     }
 

@@ -1,9 +1,13 @@
-//! Checks that fail a test: leaks and budgets.
+//! Checks that fail a test: leaks, budgets and benchmark baselines.
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "bench")]
+pub mod bench;
 mod budget;
 mod child;
+#[cfg(feature = "criterion")]
+pub mod criterion;
 mod leak;
 mod parent;
 mod protocol;

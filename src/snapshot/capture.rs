@@ -38,9 +38,18 @@ pub(crate) fn snapshot_of(wanted: impl Fn(&Record) -> bool) -> Snapshot {
 /// # }
 /// ```
 pub fn peak_snapshot() -> Option<Snapshot> {
+    peak_snapshot_of(|_| true)
+}
+
+/// A peak snapshot that holds only the `wanted` blocks.
+pub(crate) fn peak_snapshot_of(wanted: impl Fn(&Record) -> bool) -> Option<Snapshot> {
     own(|| {
         let mut capture = Capture::default();
-        let mark = engine::each_at_peak(|entry, mark| capture.add(entry, mark.era));
+        let mark = engine::each_at_peak(|entry, mark| {
+            if wanted(&entry.value) {
+                capture.add(entry, mark.era);
+            }
+        });
         (mark.era > 0).then(|| capture.finish(Some(mark)))
     })
 }

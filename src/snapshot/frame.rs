@@ -60,6 +60,12 @@ impl Frame {
         self.0.inlined
     }
 
+    /// The text of the line, if the source file is at hand.
+    pub(crate) fn source(&self) -> Option<String> {
+        let source = std::fs::read_to_string(self.file()?).ok()?;
+        source.lines().nth(self.line()?.checked_sub(1)? as usize).map(str::to_owned)
+    }
+
     /// The file's path within its workspace or package.
     pub(crate) fn short_file(&self) -> Option<&str> {
         self.file().map(|file| file.get(self.0.file_prefix..).unwrap_or(file))

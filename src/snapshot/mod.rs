@@ -26,7 +26,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use buffer::{Buffer, TensorInfo};
-pub(crate) use capture::{labelled_buffers, snapshot_of};
+pub(crate) use capture::{labelled_buffers, peak_snapshot_of, snapshot_of};
 pub use capture::{peak_snapshot, snapshot};
 pub use diff::Diff;
 pub use estimate::Estimate;
@@ -161,6 +161,11 @@ impl Snapshot {
     /// How old the live blocks are, in nanoseconds.
     pub fn ages(&self) -> Histogram {
         own(|| Histogram::from_weights(self.buffers.iter().map(|buffer| (buffer.age, buffer.weight()))))
+    }
+
+    /// When the heap stood like this, on the clock of its blocks' births.
+    pub(crate) fn time(&self) -> u64 {
+        self.time
     }
 
     /// The sites that have allocated since an `earlier` snapshot, with how much. Use it inside `own`.

@@ -44,7 +44,14 @@ impl Stack {
     /// The user's frames that lead to the location, innermost first.
     pub(crate) fn callers(&self) -> impl Iterator<Item = &Frame> {
         let outer = self.resolved().location.map_or(&[][..], |index| &self.frames()[index + 1..]);
-        outer.iter().filter(|frame| matches!(frame.0.origin, Origin::Home | Origin::Local))
+        // Beyond the runner of a test or a benchmark, there is only what calls it.
+        let is_runner = |frame: &Frame| {
+            frame.0.origin == Origin::Heaptally && frame.short_file().is_some_and(|file| file.contains("check"))
+        };
+        outer
+            .iter()
+            .take_while(move |frame| !is_runner(frame))
+            .filter(|frame| matches!(frame.0.origin, Origin::Home | Origin::Local))
     }
 
     /// The name of its line, which is the same in every snapshot.

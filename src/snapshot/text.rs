@@ -44,10 +44,7 @@ impl Lines {
         const MOST_CALLERS: usize = 4;
         let Some(frame) = stack.headline() else { return self.line(format_args!("      with no stack")) };
         self.line(format_args!("      at {frame}"));
-        if let Some((file, line)) = frame.file().zip(frame.line())
-            && let Ok(source) = std::fs::read_to_string(file)
-            && let Some(code) = source.lines().nth((line as usize).saturating_sub(1))
-        {
+        if let Some((line, code)) = frame.line().zip(frame.source()) {
             self.line(format_args!("      {line:>4} | {}", Plain(code.trim())));
         }
         if let Some(callee) = stack.callee().and_then(super::Frame::short_function) {
