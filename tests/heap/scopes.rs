@@ -97,12 +97,17 @@ fn tag_of(block: &[u8]) -> Option<String> {
 fn a_panic_restores_the_outer_scope_and_tag() {
     let (after, usage) = measure(|| {
         tag("outer", || {
-            let inner = || tag("inner", || std::panic::resume_unwind(Box::new(block!(900_000).len())));
+            let inner = || {
+                tag("inner", || {
+                    let len = block!(900_000).len();
+                    std::panic::resume_unwind(Box::new(len))
+                })
+            };
             assert!(catch_unwind(|| measure(inner)).is_err());
             block!(100_000)
         })
     });
-    assert_eq!((usage.peak_bytes, usage.net_bytes), (900_008, 100_000));
+    assert_eq!((usage.peak_bytes, usage.net_bytes), (900_000, 100_000));
     assert_eq!((tag_of(&after).as_deref(), tag_of(&block!(100_000))), (Some("outer"), None));
 }
 

@@ -1,5 +1,6 @@
 //! heaptally in other people's Cargo projects, built for real.
 
+mod benchmarks;
 #[path = "../common/mod.rs"]
 mod common;
 mod example;
