@@ -3,6 +3,7 @@
 mod backend;
 mod check;
 mod engine;
+mod export;
 #[cfg(test)]
 mod honesty;
 mod scope;
@@ -25,9 +26,9 @@ pub use heaptally_macros::test;
 pub use scope::TagLayer;
 pub use scope::{Scope, Usage, allow_leaks, forbid_allocs, measure, measure_future, tag, tag_future};
 pub use snapshot::{
-    AgeBin, Buffer, DeviceTotal, Diff, Estimate, Fragmentation, Frame, Histogram, Overhead, Report, Sampling, Site,
-    Snapshot, Stats, Suspect, TagTotal, TensorInfo, ThreadStats, fragmentation, overhead, peak_snapshot, reset_peak,
-    sampling, set_sampling, set_user_crates, snapshot, stats, threads,
+    AgeBin, Buffer, DeviceTotal, Diff, Estimate, Fragmentation, Frame, Histogram, Listing, Overhead, Report, Sampling,
+    Site, Snapshot, Stats, Suspect, TagTotal, TensorInfo, ThreadStats, fragmentation, overhead, peak_snapshot,
+    reset_peak, sampling, set_sampling, set_user_crates, snapshot, stats, threads,
 };
 pub use tally::{Tally, is_installed};
 pub use watch::{Logger, LoggerHandle, sink};
@@ -50,4 +51,6 @@ mod guides {
     struct LeakTests;
     #[doc = include_str!("../docs/benchmarks.md")]
     struct Benchmarks;
+    #[doc = include_str!("../docs/tensors.md")]
+    struct Tensors;
 }

@@ -15,20 +15,29 @@ pub(super) struct Settler {
     /// The threads that are no part of the check.
     bystanders: Option<Vec<u32>>,
     gave_up: bool,
+    /// Whether a thread that is ready to run counts as unfinished.
+    asks_scheduler: bool,
 }
 
 impl Settler {
     /// Watches the threads that start from now on.
     pub(super) fn for_new_threads() -> Self {
-        Self { bystanders: Some(thread_ids()), gave_up: false }
+        Self { bystanders: Some(thread_ids()), gave_up: false, asks_scheduler: true }
     }
 
     pub(super) fn for_all_threads() -> Self {
-        Self { bystanders: Some(vec![sys::thread_id()]), gave_up: false }
+        Self { bystanders: Some(vec![sys::thread_id()]), gave_up: false, asks_scheduler: true }
+    }
+
+    /// Waits only for the heap to stand still. On a loaded machine, a pool's idle
+    /// workers take a tenth of a second to fall asleep: too long for every run of a benchmark.
+    #[cfg(feature = "bench")]
+    pub(super) fn for_the_heap() -> Self {
+        Self { asks_scheduler: false, ..Self::for_all_threads() }
     }
 
     pub(super) fn for_no_thread() -> Self {
-        Self { bystanders: None, gave_up: false }
+        Self { bystanders: None, gave_up: false, asks_scheduler: true }
     }
 
     fn watched(&self) -> Vec<u32> {
@@ -51,7 +60,7 @@ impl Settler {
             if threads.is_empty() {
                 return;
             }
-            if now != last || threads.into_iter().any(sys::is_busy) {
+            if now != last || (self.asks_scheduler && threads.into_iter().any(sys::is_busy)) {
                 (last, since) = (now, Instant::now());
             } else if since.elapsed() >= still_for {
                 return;

@@ -1,6 +1,6 @@
 //! The leak check for a loop, inside any test or program.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use super::Leak;
@@ -8,6 +8,7 @@ use super::rounds::{Plan, Reach, Rounds};
 use crate::engine::own;
 use crate::scope::{TrackThread, require_installed};
 use crate::snapshot::{self, Sampling};
+use crate::sys::lock;
 
 /// Repeats `step`, and panics if the memory that this thread allocates keeps growing.
 ///
@@ -121,7 +122,7 @@ static TRACKING: Mutex<(usize, Sampling)> = Mutex::new((0, Sampling::Off));
 impl TrackProcess {
     pub(super) fn start() -> Self {
         own(|| {
-            let (users, before) = &mut *TRACKING.lock().unwrap_or_else(PoisonError::into_inner);
+            let (users, before) = &mut *lock(&TRACKING);
             if *users == 0 {
                 *before = snapshot::sampling();
                 snapshot::set_sampling(Sampling::All);
@@ -134,7 +135,7 @@ impl TrackProcess {
 
 impl Drop for TrackProcess {
     fn drop(&mut self) {
-        let (users, before) = &mut *TRACKING.lock().unwrap_or_else(PoisonError::into_inner);
+        let (users, before) = &mut *lock(&TRACKING);
         *users -= 1;
         if *users == 0 {
             snapshot::set_sampling(*before);

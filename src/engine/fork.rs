@@ -4,7 +4,7 @@
 //! a vanished thread holds, and no structure half changed.
 
 use super::lock::Lock;
-use super::{REGISTRY, TABLE, arena, local};
+use super::{REGISTRY, TABLE, arena, external, local};
 use crate::sys::{self, ThreadName};
 
 /// Held around work that takes other libraries' locks.
@@ -22,6 +22,7 @@ pub(super) fn register() {
 extern "C" fn lock_all() {
     NO_FORK.acquire();
     sys::pause_module_search();
+    external::REGISTERED.acquire();
     REGISTRY.slots.acquire();
     // SAFETY: the registry's lock was taken on the line above.
     unsafe { REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.books.acquire())) };
@@ -44,6 +45,7 @@ fn unlock_all(in_child: bool) {
         TABLE.mark.release();
         REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.books.release()));
         REGISTRY.slots.release();
+        external::REGISTERED.release();
         NO_FORK.release();
     }
 }

@@ -6,6 +6,7 @@
 mod arena;
 mod buckets;
 pub(crate) mod cold;
+pub(crate) mod external;
 mod filter;
 mod fork;
 mod ledger;
@@ -71,6 +72,7 @@ pub(crate) fn totals() -> Totals {
 
 pub(crate) fn reset_peak() {
     TABLE.reset_mark(REGISTRY.reset_peak(), sys::now());
+    external::reset_peaks();
 }
 
 pub(crate) fn rate() -> u64 {

@@ -36,6 +36,8 @@ pub(crate) struct Label {
     pub(crate) shape: Vec<usize>,
     pub(crate) dtype: String,
     pub(crate) device: String,
+    /// For a view of part of its block: the bytes of its elements, and of the block.
+    pub(crate) view: Option<(u64, u64)>,
     /// The table's era when the block was first labelled.
     pub(crate) era: u64,
 }
@@ -47,16 +49,26 @@ pub(crate) struct Label {
 pub(crate) fn attach_label(address: usize, size: usize, mut label: Label, boundary: Boundary) -> bool {
     let earlier = TABLE.update(address, |record| record.label.as_ref().map(|label| label.era));
     label.era = earlier.flatten().unwrap_or_else(|| TABLE.era());
-    let label = Some(Arc::new(label));
+    let label = Arc::new(label);
     if earlier.is_some() {
-        return TABLE.update(address, |record| std::mem::replace(&mut record.label, label)).is_some();
+        return TABLE.update(address, |record| record.label.replace(label)).is_some();
     }
+    cold::track(address, labelled(size, label, boundary))
+}
+
+/// A record for something that is first seen now, on this thread.
+pub(super) fn labelled(size: usize, label: Arc<Label>, boundary: Boundary) -> Record {
     let (thread, context) = local::with(|local| {
         local.slot();
         (local.id(), local.context.get())
     });
-    cold::track(
-        address,
-        Record { size, stack: cold::current_stack(boundary), born: sys::now(), weight: 0.0, thread, context, label },
-    )
+    Record {
+        size,
+        stack: cold::current_stack(boundary),
+        born: sys::now(),
+        weight: 0.0,
+        thread,
+        context,
+        label: Some(label),
+    }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::text::Plain;
+use super::text::{Bytes, Plain};
 use super::{Frame, Stack};
 use crate::engine::Label;
 
@@ -21,6 +21,7 @@ pub struct Buffer {
     pub(super) stack: Arc<Stack>,
     pub(super) tensor: Option<TensorInfo>,
     pub(super) seen_at_label: bool,
+    pub(super) external: bool,
     pub(super) tag: Option<Arc<str>>,
 }
 
@@ -43,6 +44,12 @@ impl Buffer {
     /// The [tag](crate::tag) that it was allocated under.
     pub fn tag(&self) -> Option<&str> {
         self.tag.as_deref()
+    }
+
+    /// True for an [`External`](crate::tensor::External) buffer or a
+    /// [`Handle`](crate::tensor::Handle), whose address is only a serial number.
+    pub fn is_external(&self) -> bool {
+        self.external
     }
 
     /// Where the block starts.
@@ -113,6 +120,11 @@ impl TensorInfo {
         &self.0.dtype
     }
 
+    /// If it was labelled as a view of part of its block, the bytes of its own elements.
+    pub fn view_bytes(&self) -> Option<u64> {
+        self.0.view.map(|(own, _)| own)
+    }
+
     /// Its device, such as `cpu`.
     pub fn device(&self) -> &str {
         &self.0.device
@@ -139,7 +151,13 @@ impl std::hash::Hash for TensorInfo {
 
 impl fmt::Display for TensorInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}{:?}", Plain(self.name()), Plain(self.dtype()), self.shape())?;
+        Plain(self.name()).fmt(f)?;
+        if !(self.dtype().is_empty() && self.shape().is_empty()) {
+            write!(f, " {}{:?}", Plain(self.dtype()), self.shape())?;
+        }
+        if let Some((own, block)) = self.0.view {
+            write!(f, " (a view of {} that pins {})", Bytes(own), Bytes(block))?;
+        }
         if self.device() != "cpu" {
             write!(f, " on {}", Plain(self.device()))?;
         }

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::estimate::{Amount, Sum};
 use super::{Buffer, Histogram, Snapshot, Stack, TensorInfo, tags};
+use crate::engine::external::{self, Kind};
 use crate::engine::{self, Entry, Record, StackNode, own};
 use crate::sys;
 
@@ -59,6 +60,15 @@ pub(crate) fn labelled_buffers() -> Vec<Buffer> {
     own(|| Capture::live(|record| record.label.is_some()).take_buffers(sys::now()))
 }
 
+/// The live external buffers or handles, largest and then oldest first.
+pub(crate) fn registered(kind: Kind) -> Vec<Buffer> {
+    own(|| {
+        let mut capture = Capture::default();
+        external::entries(kind).into_iter().for_each(|entry| capture.add(entry, u64::MAX));
+        capture.take_buffers(sys::now()).into_iter().map(|buffer| Buffer { external: true, ..buffer }).collect()
+    })
+}
+
 #[derive(Default)]
 struct Capture {
     stacks: HashMap<*const StackNode, Arc<Stack>>,
@@ -96,6 +106,7 @@ impl Capture {
             stack: self.stack(record.stack),
             tensor: record.label.map(TensorInfo),
             seen_at_label: record.weight == 0.0,
+            external: false,
             tag: self.tags.entry(record.context.tag).or_insert_with_key(|&tag| tags::name(tag)).clone(),
         };
         self.buffers.push(buffer);
@@ -120,6 +131,7 @@ impl Capture {
                 allocated.push((self.stack(node), Amount { bytes: sum(totals.bytes), blocks: sum(totals.blocks) }));
             }
         });
+        let buffers = self.take_buffers(time);
         Snapshot {
             time,
             installed: crate::tally::is_installed() || stats.num_allocs > 0,
@@ -129,7 +141,10 @@ impl Capture {
             sampling: super::sampling(),
             overhead: super::overhead(),
             threads: super::threads(),
-            buffers: self.take_buffers(time),
+            devices: super::devices::totals(&buffers),
+            buffers,
+            external: if mark.is_none() { registered(Kind::Buffer) } else { Vec::new() },
+            handles: if mark.is_none() { registered(Kind::Handle) } else { Vec::new() },
             allocated,
             sizes: Histogram::from_units(engine::SIZES.read()),
             lifetimes: Histogram::from_units(engine::LIFETIMES.read()),

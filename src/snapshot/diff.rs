@@ -53,6 +53,11 @@ impl Diff {
         &self.sites
     }
 
+    /// Those sites merged as in [`Snapshot::operations`].
+    pub fn operations(&self) -> Vec<Site> {
+        crate::engine::own(|| Site::by_operation(&self.sites))
+    }
+
     /// The tracked blocks that are new, largest first.
     pub fn buffers(&self) -> &[Buffer] {
         &self.buffers

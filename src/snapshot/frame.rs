@@ -81,6 +81,16 @@ impl Frame {
         crate_of(self.function()?)
     }
 
+    /// The short name of a library's function. Line tables give an inlined one
+    /// no type, so its module stands in: `linear::forward`.
+    pub(crate) fn callee_name(&self) -> Option<String> {
+        let name = self.short_function()?;
+        let mut modules = self.short_file().unwrap_or_default().trim_end_matches(".rs").rsplit(['/', '\\']);
+        let module =
+            modules.find(|module| !["", "mod", "lib", "src"].contains(module)).filter(|_| !name.contains("::"));
+        Some(module.map_or_else(|| name.clone(), |module| format!("{module}::{name}")))
+    }
+
     /// The function's name without its modules and generic arguments.
     pub(crate) fn short_function(&self) -> Option<String> {
         self.function().map(shorten)

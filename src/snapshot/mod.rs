@@ -4,6 +4,7 @@
 
 mod buffer;
 mod capture;
+pub(crate) mod devices;
 mod diff;
 mod estimate;
 mod fragmentation;
@@ -26,15 +27,16 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use buffer::{Buffer, TensorInfo};
-pub(crate) use capture::{labelled_buffers, peak_snapshot_of, snapshot_of};
+pub(crate) use capture::{labelled_buffers, peak_snapshot_of, registered, snapshot_of};
 pub use capture::{peak_snapshot, snapshot};
+pub use devices::DeviceTotal;
 pub use diff::Diff;
 pub use estimate::Estimate;
 pub use fragmentation::{Fragmentation, fragmentation};
 pub use frame::Frame;
 pub use histogram::Histogram;
 pub use origin::set_user_crates;
-pub use report::{AgeBin, DeviceTotal, Report};
+pub use report::{AgeBin, Listing, Report};
 pub(crate) use report::{ReportOptions, Reporter};
 pub use site::Site;
 pub use stats::{Overhead, Sampling, Stats, ThreadStats, overhead, reset_peak, sampling, set_sampling, stats, threads};
@@ -72,6 +74,9 @@ pub struct Snapshot {
     overhead: Overhead,
     threads: Vec<ThreadStats>,
     buffers: Vec<Buffer>,
+    external: Vec<Buffer>,
+    handles: Vec<Buffer>,
+    devices: Vec<DeviceTotal>,
     /// Every stack, with what it has ever allocated.
     allocated: Vec<(Arc<Stack>, Amount)>,
     sizes: Histogram,
@@ -101,6 +106,27 @@ impl Snapshot {
     /// The tracked blocks, largest first.
     pub fn buffers(&self) -> &[Buffer] {
         &self.buffers
+    }
+
+    /// The live sites merged by the user's line and the [library operation](Site::operation)
+    /// that it called, most live bytes first. This is the view for tensors that have no label.
+    pub fn operations(&self) -> Vec<Site> {
+        own(|| Site::by_operation(self.sites()))
+    }
+
+    /// The [`External`](crate::tensor::External) buffers, largest first. A peak snapshot has none.
+    pub fn external(&self) -> &[Buffer] {
+        &self.external
+    }
+
+    /// The [`Handle`](crate::tensor::Handle)s, oldest first. A peak snapshot has none.
+    pub fn handles(&self) -> &[Buffer] {
+        &self.handles
+    }
+
+    /// Labelled tensors by device, and then external buffers by device.
+    pub fn devices(&self) -> &[DeviceTotal] {
+        &self.devices
     }
 
     /// The live memory under each [tag](crate::tag), most bytes first.

@@ -1,14 +1,14 @@
 //! What the logger says about one snapshot, given those before it.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::estimate::{Amount, Sum};
 use super::site::Sites;
 use super::suspects::Suspects;
 use super::trend::Trend;
-use super::{Buffer, Estimate, Fragmentation, Site, Snapshot, Stats, Suspect, text};
+use super::{Buffer, DeviceTotal, Estimate, Fragmentation, Site, Snapshot, Stack, Stats, Suspect, text};
 use crate::engine::{own, user};
 use crate::sys::{self, Resident};
 
@@ -22,7 +22,8 @@ pub struct Report {
     /// Indices of the snapshot's buffers that pass the filter.
     selected: Vec<usize>,
     pub(super) ages: Vec<AgeBin>,
-    pub(super) devices: Vec<DeviceTotal>,
+    pub(super) external: Listing,
+    pub(super) handles: Listing,
     pub(super) details: Vec<Site>,
     pub(super) suspects: Vec<Suspect>,
     pub(super) growth_outside_heap: Option<f64>,
@@ -44,16 +45,16 @@ pub struct AgeBin {
     pub bytes: Estimate,
 }
 
-/// The labelled tensors on one device, whatever the logger's filter.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What a report says about its external buffers, or about its handles.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct DeviceTotal {
-    /// The device's name, such as `cpu`.
-    pub device: String,
-    /// How many buffers there are.
-    pub buffers: u64,
-    /// Their bytes.
-    pub bytes: u64,
+pub struct Listing {
+    /// Those that pass the filter.
+    pub buffers: Vec<Buffer>,
+    /// Those by age.
+    pub ages: Vec<AgeBin>,
+    /// Those in the window of ages to detail, by site: the most bytes first, or the most handles.
+    pub details: Vec<Site>,
 }
 
 impl Report {
@@ -97,13 +98,24 @@ impl Report {
         self.snapshot.tags()
     }
 
-    /// Labelled tensors by device.
+    /// Labelled tensors and external buffers by device, whatever the filter.
     pub fn devices(&self) -> &[DeviceTotal] {
-        &self.devices
+        self.snapshot.devices()
+    }
+
+    /// The [`External`](crate::tensor::External) buffers.
+    pub fn external(&self) -> &Listing {
+        &self.external
+    }
+
+    /// The [`Handle`](crate::tensor::Handle)s.
+    pub fn handles(&self) -> &Listing {
+        &self.handles
     }
 
     /// The buffers that pass the filter and are in the window of ages to
-    /// detail, grouped by site, largest first.
+    /// detail, grouped by site, largest first. Sites in which one line called
+    /// one [library operation](Site::operation) are merged.
     pub fn details(&self) -> &[Site] {
         &self.details
     }
@@ -137,6 +149,7 @@ pub(crate) struct Reporter {
     pub(crate) options: ReportOptions,
     started: Option<u64>,
     suspects: Suspects,
+    external_suspects: Suspects,
     outside_heap: Trend,
     /// The most that the heap has held so far.
     heap_high: u64,
@@ -145,18 +158,24 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn new(options: ReportOptions) -> Self {
-        let (suspects, outside_heap) = Default::default();
-        Self { options, started: None, suspects, outside_heap, heap_high: 0, explained_lines: false }
+        let (suspects, external_suspects, outside_heap) = Default::default();
+        Self { options, started: None, suspects, external_suspects, outside_heap, heap_high: 0, explained_lines: false }
     }
 
     pub(crate) fn report(&mut self) -> Report {
         own(|| {
             let (snapshot, resident) = (super::snapshot(), sys::resident());
-            let passes = |buffer: &Buffer| self.options.filter.as_ref().is_none_or(|filter| user(|| filter(buffer)));
             let selected: Vec<usize> =
-                (0..snapshot.buffers.len()).filter(|&index| passes(&snapshot.buffers[index])).collect();
+                (0..snapshot.buffers.len()).filter(|&index| self.passes(&snapshot.buffers[index])).collect();
             let buffers = selected.iter().map(|&index| &snapshot.buffers[index]);
-            let details = self.details(&snapshot, buffers.clone());
+            let details = self.details(&snapshot.allocated, buffers.clone());
+            let mut suspects = self.suspects.update(snapshot.time, &snapshot.buffers, snapshot.sites());
+            suspects.extend(self.external_suspects.update(
+                snapshot.time,
+                &snapshot.external,
+                &Site::of(&snapshot.external),
+            ));
+            suspects.sort_by(|a, b| b.bytes_per_second().value.total_cmp(&a.bytes_per_second().value));
             let explains_lines = !self.explained_lines && text::Lines::default().missing_lines(snapshot.sites());
             self.explained_lines |= explains_lines;
             Report {
@@ -164,8 +183,9 @@ impl Reporter {
                 fragmentation: super::fragmentation(),
                 resident_bytes: resident.map(|resident| resident.total),
                 ages: self.ages(buffers),
-                devices: devices(&snapshot.buffers),
-                suspects: self.suspects.update(&snapshot),
+                external: self.listing(&snapshot.external),
+                handles: self.listing(&snapshot.handles),
+                suspects,
                 growth_outside_heap: resident.and_then(|resident| self.growth_outside_heap(&snapshot, resident)),
                 details,
                 explains_lines,
@@ -173,6 +193,15 @@ impl Reporter {
                 snapshot,
             }
         })
+    }
+
+    fn passes(&self, buffer: &Buffer) -> bool {
+        self.options.filter.as_ref().is_none_or(|filter| user(|| filter(buffer)))
+    }
+
+    fn listing(&self, buffers: &[Buffer]) -> Listing {
+        let buffers: Vec<Buffer> = buffers.iter().filter(|buffer| self.passes(buffer)).cloned().collect();
+        Listing { ages: self.ages(buffers.iter()), details: self.details(&[], buffers.iter()), buffers }
     }
 
     fn ages<'a>(&self, buffers: impl Iterator<Item = &'a Buffer> + Clone) -> Vec<AgeBin> {
@@ -191,11 +220,11 @@ impl Reporter {
         ranges.map(bin).collect()
     }
 
-    fn details<'a>(&self, snapshot: &Snapshot, buffers: impl Iterator<Item = &'a Buffer>) -> Vec<Site> {
+    fn details<'a>(&self, allocated: &[(Arc<Stack>, Amount)], buffers: impl Iterator<Item = &'a Buffer>) -> Vec<Site> {
         let mut sites = Sites::default();
         sites.add_live(buffers.filter(|buffer| self.options.detail_ages.contains(&buffer.age())));
-        sites.add_allocated(&snapshot.allocated, 1.0, false);
-        let mut sites = sites.finish();
+        sites.add_allocated(allocated, 1.0, false);
+        let mut sites = Site::by_operation(&sites.finish());
         sites.truncate(self.options.most_details);
         sites
     }
@@ -212,19 +241,4 @@ impl Reporter {
         self.outside_heap.push(snapshot.time as f64 / 1e9, size, 0.0);
         self.outside_heap.growth(3).map(|rate| rate.value)
     }
-}
-
-fn devices(buffers: &[Buffer]) -> Vec<DeviceTotal> {
-    let mut totals: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
-    for buffer in buffers {
-        if let Some(tensor) = buffer.tensor() {
-            let (buffers, bytes) = totals.entry(tensor.device()).or_default();
-            *buffers += 1;
-            *bytes += buffer.size;
-        }
-    }
-    totals
-        .into_iter()
-        .map(|(device, (buffers, bytes))| DeviceTotal { device: device.to_owned(), buffers, bytes })
-        .collect()
 }

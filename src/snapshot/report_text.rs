@@ -25,6 +25,9 @@ impl fmt::Display for Report {
             self.ages_and_devices(out);
             out.tags(&self.snapshot.tags());
             self.details.iter().for_each(|site| detail(out, site, whole_stacks));
+            ages(out, &self.external.ages, "external buffer");
+            self.external.details.iter().for_each(|site| detail(out, site, whole_stacks));
+            self.handle_lines(out);
             out.dropped(self.snapshot.overhead);
             if self.explains_lines {
                 out.missing_lines(self.snapshot.sites());
@@ -72,26 +75,53 @@ impl Report {
     }
 
     fn ages_and_devices(&self, out: &mut Lines) {
-        let bin = |bin: &AgeBin| match bin.ages.end {
-            Duration::MAX => format!("≥{}: {} ({})", Time(bin.ages.start), About(bin.bytes), bin.buffers),
-            end => format!("<{}: {} ({})", Time(end), About(bin.bytes), bin.buffers),
+        ages(out, &self.ages, "tracked buffer");
+        for total in self.devices() {
+            let (device, bytes) = (Plain(&total.device), Bytes(total.bytes));
+            match total.peak_bytes.map(Bytes) {
+                Some(peak) => out.line(format_args!(
+                    "  on {device}, outside the heap: {bytes} in {}, peak {peak}",
+                    Count(total.buffers, "buffer")
+                )),
+                None => out.line(format_args!("  on {device}: {bytes} in {}", Count(total.buffers, "tensor"))),
+            }
+        }
+    }
+
+    fn handle_lines(&self, out: &mut Lines) {
+        ages(out, &self.handles.ages, "handle");
+        for site in &self.handles.details {
+            let oldest = Time(site.oldest_age().unwrap_or_default());
+            out.line(format_args!(
+                "  {}{}, oldest {oldest}",
+                Count(site.live_blocks().value as u64, "handle"),
+                text::Tensors(site)
+            ));
+            out.line(format_args!("      {}", text::Where(site)));
+        }
+    }
+}
+
+fn ages(out: &mut Lines, bins: &[AgeBin], what: &'static str) {
+    let text = |bin: &AgeBin| {
+        let edge = if bin.ages.end == Duration::MAX {
+            format!("≥{}", Time(bin.ages.start))
+        } else {
+            format!("<{}", Time(bin.ages.end))
         };
-        let bins: Vec<String> = self.ages.iter().filter(|bin| bin.buffers > 0).map(bin).collect();
-        if !bins.is_empty() {
-            out.line(format_args!(
-                "  {} by age: {}",
-                Count(self.buffers().len() as u64, "tracked buffer"),
-                bins.join(", ")
-            ));
+        if bin.bytes.value > 0.0 {
+            format!("{edge}: {} ({})", About(bin.bytes), bin.buffers)
+        } else {
+            format!("{edge}: {}", bin.buffers)
         }
-        for total in &self.devices {
-            out.line(format_args!(
-                "  on {}: {} in {}",
-                Plain(&total.device),
-                Bytes(total.bytes),
-                Count(total.buffers, "tensor")
-            ));
-        }
+    };
+    let used: Vec<String> = bins.iter().filter(|bin| bin.buffers > 0).map(text).collect();
+    if !used.is_empty() {
+        out.line(format_args!(
+            "  {} by age: {}",
+            Count(bins.iter().map(|bin| bin.buffers).sum(), what),
+            used.join(", ")
+        ));
     }
 }
 

@@ -64,20 +64,49 @@ impl Site {
         self.stack.location()
     }
 
-    /// Merges the sites of each line, most live bytes first. A line keeps the
-    /// stack of its first site. Use it inside `own`.
+    /// The function of a dependency that the user's line called, such as `Tensor::matmul`.
+    pub fn operation(&self) -> Option<&Frame> {
+        self.stack.operation()
+    }
+
+    /// Merges the sites of each line. Use it inside `own`, like the next two.
     pub(crate) fn by_line<'a>(sites: impl IntoIterator<Item = &'a Self>) -> Vec<(String, Self)> {
-        let mut lines: BTreeMap<String, Self> = BTreeMap::new();
-        for site in sites {
-            lines.entry(site.stack.line()).and_modify(|sum| sum.add(site)).or_insert_with(|| site.clone());
+        Self::merge_by(sites, |_, site| site.stack.line())
+    }
+
+    /// Merges the sites in which one line called one function of a dependency.
+    pub(super) fn by_operation<'a>(sites: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
+        let key = |index: usize, site: &Self| {
+            site.operation().map(|callee| (site.stack.line(), callee.callee_name())).ok_or(index)
+        };
+        Self::merge_by(sites, key).into_iter().map(|(_, site)| site).collect()
+    }
+
+    /// Most live bytes first. A merged site keeps the stack of its first.
+    pub(super) fn merge_by<'a, K: Ord>(
+        sites: impl IntoIterator<Item = &'a Self>,
+        key: impl Fn(usize, &Self) -> K,
+    ) -> Vec<(K, Self)> {
+        let mut merged: BTreeMap<K, Self> = BTreeMap::new();
+        for (index, site) in sites.into_iter().enumerate() {
+            merged.entry(key(index, site)).and_modify(|sum| sum.add(site)).or_insert_with(|| site.clone());
         }
-        let mut lines: Vec<(String, Self)> = lines.into_iter().collect();
-        for (_, site) in &mut lines {
+        let mut merged: Vec<(K, Self)> = merged.into_iter().collect();
+        for (_, site) in &mut merged {
             let mut seen = HashSet::new();
             site.tensors.retain(|tensor| seen.insert(tensor.clone()));
         }
-        lines.sort_by(|a, b| b.1.live.bytes.value.total_cmp(&a.1.live.bytes.value));
-        lines
+        merged.sort_by(|(_, a), (_, b)| {
+            b.live.bytes.value.total_cmp(&a.live.bytes.value).then(b.live.blocks.value.total_cmp(&a.live.blocks.value))
+        });
+        merged
+    }
+
+    /// The sites of some buffers.
+    pub(super) fn of<'a>(buffers: impl IntoIterator<Item = &'a Buffer>) -> Vec<Self> {
+        let mut sites = Sites::default();
+        sites.add_live(buffers);
+        sites.finish()
     }
 
     fn add(&mut self, other: &Self) {

@@ -67,6 +67,31 @@ impl Stack {
         self.frames().get(self.resolved().location?.checked_sub(1)?)
     }
 
+    /// That function, if it is a dependency's.
+    pub(super) fn operation(&self) -> Option<&Frame> {
+        self.callee().filter(|frame| frame.0.origin == Origin::Dependency)
+    }
+
+    /// Whether the user's line called into a library that builds autograd graphs.
+    pub(super) fn is_in_tensor_library(&self) -> bool {
+        let is_library = |file: &str| ["candle-", "burn-", "dfdx-"].iter().any(|library| file.starts_with(library));
+        let inner = &self.frames()[..self.resolved().location.unwrap_or(0)];
+        inner.iter().any(|frame| frame.0.origin == Origin::Dependency && frame.short_file().is_some_and(is_library))
+    }
+
+    /// The user's frames, outermost first, down to the location.
+    pub(super) fn user_frames(&self) -> Vec<&Frame> {
+        let mut frames: Vec<&Frame> = self.location().into_iter().chain(self.callers()).collect();
+        frames.reverse();
+        frames
+    }
+
+    /// The part of this stack from `frame`, which is one of its own, outwards.
+    pub(super) fn outwards_from(&self, frame: &Frame) -> Self {
+        let frames = self.frames().iter().skip_while(|other| !std::ptr::eq(*other, frame)).cloned().collect();
+        Self { addresses: &[], resolved: Resolved { frames, location: Some(0) }.into() }
+    }
+
     /// The frame to name the stack by: the user's, or else the innermost
     /// outside the standard library, or else the innermost.
     pub(crate) fn headline(&self) -> Option<&Frame> {

@@ -12,13 +12,18 @@ use std::sync::Arc;
 
 use super::estimate::{Amount, Sum};
 use super::trend::Trend;
-use super::{Estimate, Frame, Site, Snapshot, Stack, text};
+use super::{Buffer, Estimate, Frame, Site, Stack, text};
+
+/// How many of its parts a suspect prints.
+const MOST_PARTS: usize = 4;
 
 /// A line of the program whose live bytes keep growing.
 #[derive(Clone, Debug)]
 pub struct Suspect {
     site: Site,
     rate: Estimate,
+    external: bool,
+    parts: Vec<Site>,
 }
 
 impl Suspect {
@@ -30,6 +35,19 @@ impl Suspect {
     /// The line: the innermost frame in the user's own code.
     pub fn location(&self) -> Option<&Frame> {
         self.site.location()
+    }
+
+    /// What it holds, by line and library operation, largest first.
+    ///
+    /// A leaked autograd graph grows at every line of a model. Those lines make
+    /// one suspect, placed in the innermost function that leads to them all.
+    pub fn parts(&self) -> &[Site] {
+        &self.parts
+    }
+
+    /// Whether what grows is [`External`](crate::tensor::External) buffers, and not the heap.
+    pub fn is_external(&self) -> bool {
+        self.external
     }
 
     /// How fast it grows.
@@ -47,7 +65,11 @@ impl fmt::Display for Suspect {
             text::Signed(self.rate.value),
             text::Holding { site: &self.site, signed: false }
         )?;
-        write!(f, "\n      {}", text::Where(&self.site))
+        write!(f, "\n      {}", text::Where(&self.site))?;
+        for part in self.parts.iter().take(if self.parts.len() > 1 { MOST_PARTS } else { 0 }) {
+            write!(f, "\n        {} {}", text::Holding { site: part, signed: false }, text::Where(part))?;
+        }
+        Ok(())
     }
 }
 
@@ -66,11 +88,11 @@ pub(super) struct Suspects {
 }
 
 impl Suspects {
-    /// Takes in the next snapshot, and returns the suspects, fastest first.
-    pub(super) fn update(&mut self, snapshot: &Snapshot) -> Vec<Suspect> {
+    /// Takes in the buffers that are live at `time`, and returns the suspects.
+    pub(super) fn update(&mut self, time: u64, buffers: &[Buffer], sites: &[Site]) -> Vec<Suspect> {
         let seconds = |time: u64| time as f64 / 1e9;
         let [previous, before] = self.times;
-        let sizes = self.sizes_by_line(snapshot);
+        let sizes = self.sizes_by_line(buffers);
         for line in sizes.keys() {
             self.lines.entry(line.clone()).or_insert_with(|| {
                 let mut history = History::default();
@@ -82,7 +104,7 @@ impl Suspects {
         let mut rates: HashMap<String, Sum> = HashMap::new();
         self.lines.retain(|line, history| {
             let [live, lasting, older] = sizes.get(line).copied().unwrap_or_default();
-            history.live.push(seconds(snapshot.time), live, lasting.variance);
+            history.live.push(seconds(time), live, lasting.variance);
             if let Some(previous) = previous {
                 history.lasting.push(seconds(previous), lasting, if before.is_some() { older.variance } else { 0.0 });
             }
@@ -90,21 +112,39 @@ impl Suspects {
             rates.extend(rate.filter(|_| !history.live.has_stopped()).map(|rate| (line.clone(), rate)));
             !history.live.is_empty_for(8)
         });
-        self.times = [Some(snapshot.time), previous];
+        self.times = [Some(time), previous];
 
-        let lines = if rates.is_empty() { Vec::new() } else { Site::by_line(snapshot.sites()) };
-        let suspect = |(line, site): (String, Site)| Some(Suspect { site, rate: rates.get(&line)?.estimate() });
-        let mut suspects: Vec<Suspect> = lines.into_iter().filter_map(suspect).collect();
-        suspects.sort_by(|a, b| b.rate.value.total_cmp(&a.rate.value));
-        suspects
+        let mut growing: HashMap<String, Vec<&Site>> = HashMap::new();
+        for site in sites.iter().take_while(|_| !rates.is_empty()) {
+            let line = site.stack.line();
+            if rates.contains_key(&line) {
+                growing.entry(line).or_default().push(site);
+            }
+        }
+        // Lines that call a tensor library are grouped by the user's outermost function.
+        let mut groups: HashMap<(bool, String), (Sum, Vec<&Site>)> = HashMap::new();
+        for (line, sites) in growing {
+            let root = sites[0]
+                .stack
+                .user_frames()
+                .first()
+                .filter(|_| sites[0].stack.is_in_tensor_library())
+                .map(|root| function_of(root));
+            let (rate, all) =
+                groups.entry(root.map_or_else(|| (false, line.clone()), |root| (true, root))).or_default();
+            *rate += rates[&line];
+            all.extend(sites);
+        }
+        let external = buffers.first().is_some_and(Buffer::is_external);
+        groups.into_values().filter_map(|(rate, sites)| Suspect::new(sites, rate, external)).collect()
     }
 
     /// For each line: its live bytes, those that were live at the previous
     /// snapshot, and those that were live at the one before.
-    fn sizes_by_line(&self, snapshot: &Snapshot) -> HashMap<String, [Sum; 3]> {
+    fn sizes_by_line(&self, buffers: &[Buffer]) -> HashMap<String, [Sum; 3]> {
         let born_by = [Some(u64::MAX), self.times[0], self.times[1]];
         let mut by_stack: HashMap<*const Stack, (&Stack, [Sum; 3])> = HashMap::new();
-        for buffer in &snapshot.buffers {
+        for buffer in buffers {
             let (_, sums) = by_stack.entry(Arc::as_ptr(&buffer.stack)).or_insert((&buffer.stack, Default::default()));
             for (sum, _) in
                 sums.iter_mut().zip(born_by).filter(|(_, time)| time.is_some_and(|time| buffer.born <= time))
@@ -117,5 +157,28 @@ impl Suspects {
             by_line.entry(stack.line()).or_default().iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
         }
         by_line
+    }
+}
+
+fn function_of(frame: &Frame) -> String {
+    format!("{:?} {:?}", frame.file(), frame.short_function())
+}
+
+impl Suspect {
+    fn new(mut sites: Vec<&Site>, rate: Sum, external: bool) -> Option<Self> {
+        sites.sort_by(|a, b| b.live.bytes.value.total_cmp(&a.live.bytes.value));
+        let (_, mut site) = Site::merge_by(sites.iter().copied(), |_, _| ()).pop()?;
+        let lines = Site::by_line(sites.iter().copied());
+        if lines.len() > 1 {
+            let largest = site.stack.clone();
+            let path = largest.user_frames();
+            let shared = |(_, line): &(String, Site)| {
+                path.iter().zip(line.stack.user_frames()).take_while(|(a, b)| function_of(a) == function_of(b)).count()
+            };
+            let frame = path.get(lines.iter().map(shared).min()?.saturating_sub(1))?;
+            site.stack = Arc::new(largest.outwards_from(frame));
+        }
+        let parts = Site::merge_by(sites, |_, site| (site.stack.line(), site.operation().and_then(Frame::callee_name)));
+        Some(Self { site, rate: rate.estimate(), external, parts: parts.into_iter().map(|(_, part)| part).collect() })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::Frame;
 use super::frame::FrameData;
@@ -29,7 +29,7 @@ pub(super) fn cache_bytes() -> u64 {
 /// The frames for some return addresses, innermost first. Call it inside `own`.
 pub(super) fn resolve(addresses: &[u64]) -> Vec<Frame> {
     engine::without_fork(|| {
-        let mut symbols = SYMBOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut symbols = sys::lock(&SYMBOLS);
         let mut frames = Vec::new();
         for &address in addresses {
             if !symbols.as_ref().is_some_and(|symbols| symbols.frames.contains_key(&address)) {

@@ -47,7 +47,7 @@ impl Lines {
         if let Some((line, code)) = frame.line().zip(frame.source()) {
             self.line(format_args!("      {line:>4} | {}", Plain(code.trim())));
         }
-        if let Some(callee) = stack.callee().and_then(super::Frame::short_function) {
+        if let Some(callee) = stack.callee().and_then(super::Frame::callee_name) {
             self.line(format_args!("      in {}", Plain(&callee)));
         }
         stack.callers().take(MOST_CALLERS).for_each(|frame| self.line(format_args!("      from {frame}")));
@@ -196,7 +196,10 @@ impl Display for Where<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.0.stack.headline() {
             Some(frame) if self.0.seen_at_label => write!(f, "labelled at {frame}"),
-            Some(frame) => write!(f, "at {frame}"),
+            Some(frame) => match self.0.operation().and_then(super::Frame::callee_name) {
+                Some(operation) => write!(f, "at {frame}, in {}", Plain(&operation)),
+                None => write!(f, "at {frame}"),
+            },
             None => f.write_str("with no stack"),
         }
     }

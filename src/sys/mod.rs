@@ -23,6 +23,12 @@ pub(crate) use process::*;
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex, poisoned or not: a panic in a user's callback leaves nothing of ours half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// The alignment that [`map`] promises.
 pub(crate) const PAGE: usize = 4096;

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::Tensor;
+use super::{Storage, Tensor};
 use crate::engine::cold::Boundary;
+use crate::engine::external::Kind;
 use crate::engine::{self, own};
 use crate::snapshot::{self, Buffer};
 
@@ -12,13 +13,14 @@ use crate::snapshot::{self, Buffer};
 pub struct Label<'a> {
     name: Cow<'a, str>,
     shape: Option<Vec<usize>>,
+    dtype: Option<&'a str>,
     device: Option<&'a str>,
 }
 
 impl<'a> Label<'a> {
     /// A label with this name.
     pub fn new(name: impl Into<Cow<'a, str>>) -> Self {
-        Self { name: name.into(), shape: None, device: None }
+        Self { name: name.into(), shape: None, dtype: None, device: None }
     }
 
     /// Gives a flat buffer its shape.
@@ -26,6 +28,28 @@ impl<'a> Label<'a> {
     pub fn shape(self, shape: impl AsRef<[usize]>) -> Self {
         let shape = shape.as_ref();
         Self { shape: Some(own(|| shape.to_vec())), ..self }
+    }
+
+    /// Names the element type, for a buffer of raw bytes.
+    #[must_use]
+    pub fn dtype(self, dtype: &'a str) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// The label for one part. Call it inside `own`, so that it holds none of the program's memory.
+    pub(super) fn describe(&self, part: &str, storage: Option<&Storage>) -> engine::Label {
+        let shape = self.shape.as_ref().or(storage.map(|storage| &storage.shape)).cloned().unwrap_or_default();
+        let elements = shape.iter().fold(1_usize, |product, &len| product.saturating_mul(len));
+        // With another element type, the shape says nothing about the bytes.
+        let whole = storage.filter(|storage| elements < storage.len && self.dtype.is_none());
+        engine::Label {
+            name: [&*self.name, part].join(if self.name.is_empty() || part.is_empty() { "" } else { "." }),
+            dtype: self.dtype.or(storage.map(|storage| &*storage.dtype)).unwrap_or_default().to_owned(),
+            device: self.device.or(storage.map(|storage| &*storage.device)).unwrap_or_default().to_owned(),
+            view: whole.map(|whole| ((elements * whole.element_size) as u64, whole.bytes as u64)),
+            shape,
+            era: 0,
+        }
     }
 
     /// Counts the buffer under another device than `cpu`.
@@ -53,14 +77,14 @@ impl From<String> for Label<'_> {
     }
 }
 
-/// What came of a call to [`label`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What came of a call to [`label`]. For a collection it is the worst, which is the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// The block has the label, in place of any that it had.
-    Labelled,
     /// The tensor is empty, and has no block.
     Empty,
+    /// The block has the label, in place of any that it had.
+    Labelled,
     /// The tensor's type cannot tell where its block is.
     NoStorage,
     /// heaptally is not the global allocator, so the label could never end.
@@ -72,41 +96,39 @@ pub enum Outcome {
 /// Labels the block that holds a tensor's elements. See the [module](super) for an example.
 #[inline]
 pub fn label<'a>(tensor: &(impl Tensor + ?Sized), label: impl Into<Label<'a>>) -> Outcome {
-    attach(&|| tensor.storage(), &label.into())
+    attach(&tensor, &label.into())
 }
 
 #[inline(never)]
-fn attach(storage: &dyn Fn() -> Option<super::Storage>, label: &Label<'_>) -> Outcome {
+fn attach(tensor: &dyn Tensor, label: &Label<'_>) -> Outcome {
     if !crate::tally::is_installed() {
         return Outcome::NotInstalled;
     }
-    let marker = 0_u8;
-    own(|| {
-        let Some(storage) = storage() else { return Outcome::NoStorage };
-        if storage.bytes == 0 {
-            return Outcome::Empty;
-        }
+    let mut outcome = Outcome::Empty;
+    let boundary = Boundary::at(&outcome);
+    let attach_part = |part: &str, storage: Option<Storage>| match storage {
+        Some(storage) if storage.bytes == 0 => Outcome::Empty,
         // A block that `storage` itself allocated is ours, and its free would end no label.
-        if engine::is_own_block(storage.address) {
-            return Outcome::NoStorage;
+        Some(storage) if !engine::is_own_block(storage.address) => {
+            let label = label.describe(part, Some(&storage));
+            if engine::attach_label(storage.address, storage.bytes, label, boundary) {
+                Outcome::Labelled
+            } else {
+                Outcome::Dropped
+            }
         }
-        // Copied here, so that the label holds none of the program's memory.
-        let label = engine::Label {
-            name: label.name.as_ref().to_owned(),
-            shape: label.shape.as_ref().unwrap_or(&storage.shape).clone(),
-            dtype: storage.dtype.clone(),
-            device: label.device.unwrap_or(&storage.device).to_owned(),
-            era: 0,
-        };
-        if engine::attach_label(storage.address, storage.bytes, label, Boundary::at(&marker)) {
-            Outcome::Labelled
-        } else {
-            Outcome::Dropped
-        }
-    })
+        _ => Outcome::NoStorage,
+    };
+    own(|| tensor.parts(&mut |part, storage| outcome = outcome.max(attach_part(part, storage))));
+    outcome
 }
 
-/// The labelled buffers that are live now, largest first.
+/// The labelled buffers that are live now, [`External`](super::External) ones included, largest first.
 pub fn live() -> Vec<Buffer> {
-    snapshot::labelled_buffers()
+    own(|| {
+        let mut buffers = snapshot::labelled_buffers();
+        buffers.extend(snapshot::registered(Kind::Buffer));
+        buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.size()));
+        buffers
+    })
 }

@@ -1,4 +1,4 @@
-//! Names for tensor buffers.
+//! Names for tensor buffers, memory outside the heap, and ways to watch a model.
 //!
 //! A label makes its block tracked, whatever its size, and shows its name,
 //! shape, element type and device in snapshots and logs. Labelling copies
@@ -22,8 +22,22 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "candle")]
+mod candle;
+mod external;
 mod label;
+#[cfg(feature = "monitor")]
+mod monitor;
 mod storage;
+#[cfg(feature = "timeline")]
+mod timeline;
 
+#[cfg(feature = "candle")]
+pub use candle::{Timed, Watched};
+pub use external::{External, Handle, devices, handles};
 pub use label::{Label, Outcome, label, live};
+#[cfg(feature = "monitor")]
+pub use monitor::{Element, Monitor, Parameters, Probe, Reading, Statistic, Value, Values, Watch};
 pub use storage::{Storage, Tensor};
+#[cfg(feature = "timeline")]
+pub use timeline::{CriticalPath, Node, Summary, Timeline, TimelineError, Trace};

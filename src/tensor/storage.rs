@@ -1,6 +1,7 @@
 //! Finds the heap block behind a tensor.
 
 use std::any::type_name;
+use std::collections::HashMap;
 
 /// A type that owns a heap block, and so can be [labelled](super::label).
 ///
@@ -23,6 +24,12 @@ pub trait Tensor {
     /// The block that holds the elements, or `None` if it cannot be found.
     /// It must be one that `self` owns already: a label on any other might never end.
     fn storage(&self) -> Option<Storage>;
+
+    /// Shows `visit` each block, with what to add to the label's name. A
+    /// collection of tensors overrides this; a single tensor has one part, with no name.
+    fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
+        visit("", self.storage());
+    }
 }
 
 /// A tensor's block and description. Start from the [`Tensor::storage`] of
@@ -31,6 +38,9 @@ pub trait Tensor {
 pub struct Storage {
     pub(super) address: usize,
     pub(super) bytes: usize,
+    /// How many elements the block holds, and the size of each.
+    pub(super) len: usize,
+    pub(super) element_size: usize,
     pub(super) shape: Vec<usize>,
     pub(super) dtype: String,
     pub(super) device: String,
@@ -44,6 +54,8 @@ impl Storage {
         Self {
             address: start.addr(),
             bytes: capacity.saturating_mul(size_of::<T>()),
+            len,
+            element_size: size_of::<T>(),
             shape: vec![len],
             dtype: name[if is_path { path_len } else { 0 }..].to_owned(),
             device: "cpu".to_owned(),
@@ -85,11 +97,30 @@ impl<T: Tensor + ?Sized> Tensor for &T {
     fn storage(&self) -> Option<Storage> {
         T::storage(self)
     }
+
+    fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
+        T::parts(self, visit);
+    }
 }
 
 impl<T: Tensor + ?Sized> Tensor for &mut T {
     fn storage(&self) -> Option<Storage> {
         T::storage(self)
+    }
+
+    fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
+        T::parts(self, visit);
+    }
+}
+
+/// Labels each tensor with its key, after the name given and a dot.
+impl<T: Tensor, S> Tensor for HashMap<String, T, S> {
+    fn storage(&self) -> Option<Storage> {
+        None
+    }
+
+    fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
+        self.iter().for_each(|(name, tensor)| visit(name, tensor.storage()));
     }
 }
 

@@ -82,7 +82,7 @@ fn start_logger(period: Duration) {
     }
     match Logger::every(period).start(sink::stderr) {
         Ok(logger) => {
-            *super::worker::lock(&LOGGER) = Some(logger);
+            *sys::lock(&LOGGER) = Some(logger);
             sys::at_exit(last_report);
         }
         Err(error) => sys::write_stderr(&format!("heaptally: ignoring HEAPTALLY_LOG: {error}\n")),

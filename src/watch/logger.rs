@@ -7,9 +7,10 @@ use std::{fmt, io};
 
 use arc_swap::ArcSwapOption;
 
-use super::worker::{Worker, lock};
+use super::worker::Worker;
 use crate::engine::{own, user};
 use crate::snapshot::{Buffer, Report, ReportOptions, Reporter};
+use crate::sys::lock;
 use crate::tally;
 
 /// Reports on the live heap at a fixed period, and names the lines that keep growing.

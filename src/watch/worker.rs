@@ -3,12 +3,12 @@
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::engine::own;
-use crate::sys;
+use crate::sys::{self, lock};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -29,11 +29,6 @@ pub(super) struct Worker {
     thread: JoinHandle<()>,
     /// A forked child has the handle and not the thread.
     process: u32,
-}
-
-/// A panic in a user's callback leaves nothing of ours half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Worker {

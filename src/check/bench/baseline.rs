@@ -73,7 +73,19 @@ fn parse(text: &str) -> Result<(DocumentMut, BTreeMap<Build, Section>), Fault> {
         }
         start += line.len();
     }
-    let document = Document::parse(text).map_err(|error| Fault(error.span(), error.message().trim().to_owned()))?;
+    let document = Document::parse(text).map_err(|error| {
+        let line =
+            text.get(..error.span().map_or(0, |span| span.start)).map_or(0, |before| before.matches('\n').count());
+        let has_odd_space = text.lines().nth(line).is_some_and(|line| line.contains('\u{a0}'));
+        Fault(
+            error.span(),
+            format!(
+                "{}{}",
+                error.message().trim(),
+                if has_odd_space { " (the line has a no-break space)" } else { "" }
+            ),
+        )
+    })?;
     let version = document.get("version").ok_or_else(|| Fault(None, format!("`version = {VERSION}` is missing")))?;
     match version.as_value().map(|version| number(version, Metric::Allocs)) {
         Some(Ok(1)) => {}

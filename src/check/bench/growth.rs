@@ -39,7 +39,8 @@ mod tests {
 
     #[test]
     fn classes() {
-        let curves: [(fn(u64) -> u64, Growth); 9] = [
+        type Curve = fn(u64) -> u64;
+        let curves: [(Curve, Growth); 9] = [
             (|_| 0, Constant),
             (|_| 4096, Constant),
             (|n| 64 * u64::from(n.ilog2()), Constant),

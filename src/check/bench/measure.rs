@@ -52,7 +52,7 @@ impl Measured {
     }
 
     fn run(&mut self, work: &mut dyn FnMut()) {
-        let mut settler = Settler::for_all_threads();
+        let mut settler = Settler::for_the_heap();
         settler.wait(false);
         let (started, mine) = (sys::now(), this_thread::counts());
         let cost = Cost::of(|| {

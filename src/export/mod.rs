@@ -1,0 +1,6 @@
+//! Other tools' formats.
+
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "timeline")]
+mod chrome;

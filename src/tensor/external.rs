@@ -1,0 +1,85 @@
+//! Guards for memory and handles that the allocator never sees.
+
+use super::Label;
+use crate::engine::cold::Boundary;
+use crate::engine::external::{self, Kind};
+use crate::engine::{self, own};
+use crate::snapshot::{self, Buffer, DeviceTotal};
+
+/// Registers a buffer outside the Rust heap, for as long as the guard lives:
+/// one on a GPU, in libtorch, or in a mapped file. Keep it beside the buffer.
+///
+/// It gets a stack and an age as a tracked block does, and can be a suspect.
+/// Its bytes are totalled by device, and are in no heap figure.
+///
+/// ```
+/// use heaptally::tensor::{self, External, Label};
+///
+/// let guard = External::new("cuda:0", 4096, Label::new("kv").shape([2, 1024]).dtype("f16"));
+/// assert_eq!((tensor::devices()[0].device.as_str(), tensor::devices()[0].bytes), ("cuda:0", 4096));
+/// drop(guard);
+/// assert_eq!((tensor::devices()[0].bytes, tensor::devices()[0].peak_bytes), (0, Some(4096)));
+/// ```
+#[derive(Debug)]
+#[must_use = "the buffer is retired when the guard is dropped"]
+pub struct External(usize);
+
+impl External {
+    /// Registers `bytes` on `device`.
+    #[inline]
+    pub fn new<'a>(device: &str, bytes: usize, label: impl Into<Label<'a>>) -> Self {
+        Self(register(Kind::Buffer, device, bytes, &label.into()))
+    }
+}
+
+impl Drop for External {
+    fn drop(&mut self) {
+        own(|| external::retire(Kind::Buffer, self.0));
+    }
+}
+
+/// Registers an object that has no buffer, such as a stream, an event or a set
+/// of tensor options, for as long as the guard lives.
+///
+/// ```
+/// use heaptally::tensor::{self, Handle};
+///
+/// let guard = Handle::new("TensorOptions");
+/// assert_eq!(tensor::handles()[0].tensor().unwrap().name(), "TensorOptions");
+/// ```
+#[derive(Debug)]
+#[must_use = "the handle is retired when the guard is dropped"]
+pub struct Handle(usize);
+
+impl Handle {
+    /// Registers one handle of this kind.
+    #[inline]
+    pub fn new(kind: &str) -> Self {
+        Self(register(Kind::Handle, "cpu", 0, &kind.into()))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        own(|| external::retire(Kind::Handle, self.0));
+    }
+}
+
+#[inline(never)]
+fn register(kind: Kind, device: &str, bytes: usize, label: &Label<'_>) -> usize {
+    let marker = 0_u8;
+    own(|| {
+        let label = engine::Label { device: device.to_owned(), ..label.describe("", None) };
+        external::register(kind, bytes, label, Boundary::at(&marker))
+    })
+}
+
+/// The live [`Handle`]s, oldest first. Each is a buffer of no bytes, with its kind for a name.
+pub fn handles() -> Vec<Buffer> {
+    snapshot::registered(Kind::Handle)
+}
+
+/// Labelled tensors on the heap by device, and then [`External`] buffers by device, with their peaks.
+pub fn devices() -> Vec<DeviceTotal> {
+    own(|| snapshot::devices::totals(&snapshot::labelled_buffers()))
+}
