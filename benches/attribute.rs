@@ -9,7 +9,6 @@ mod common;
 use std::process::Command;
 use std::time::Instant;
 
-use common::output;
 use common::project::Project;
 
 const TESTS: usize = 50;
@@ -29,9 +28,7 @@ fn main() {
     project.write("src/lib.rs", &format!("heaptally::install!();\n{tests}"));
 
     for profile in ["dev", "release"] {
-        let built = output(&mut project.cargo(&format!("test --lib --no-run --profile {profile}"))).ok().stderr;
-        let program =
-            project.0.join(built.rsplit_once('(').expect("cargo names the program").1.trim_end().trim_end_matches(')'));
+        let program = project.executable(&format!("test --lib --profile {profile}"));
         let milliseconds = |group: &str| {
             let started = Instant::now();
             assert!(

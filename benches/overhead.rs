@@ -9,9 +9,13 @@
 //! noisy machine slows them alike. A figure is the median of the ratios to
 //! mimalloc's batch of the same turn. `--instructions` counts with callgrind instead.
 
-use std::io::{BufRead, BufReader, Write};
+#[path = "shared/turns.rs"]
+mod turns;
+
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
+
+use turns::{Running, median};
 
 const TURNS: usize = 20;
 
@@ -56,10 +60,7 @@ impl Programs {
     fn start(&self, peer: &Peer, workload: &str, live_mib: usize) -> Running {
         let mut command = Command::new(self.0.join(peer.program));
         command.args(["time", workload, &live_mib.to_string()]).envs(peer.variable).current_dir(&self.0);
-        let mut running =
-            Running(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("the program starts"));
-        running.batch();
-        running
+        Running::start(&mut command)
     }
 
     /// Instructions an operation: the difference between a long run and a short one.
@@ -80,31 +81,6 @@ impl Programs {
         });
         (long.0 - short.0) / (long.1 - short.1)
     }
-}
-
-struct Running(Child);
-
-impl Running {
-    /// Nanoseconds an operation, and the allocator's own bytes.
-    fn batch(&mut self) -> (f64, f64) {
-        let mut line = String::new();
-        self.0.stdin.as_mut().expect("a pipe").write_all(b"\n").expect("the program runs");
-        BufReader::new(self.0.stdout.as_mut().expect("a pipe")).read_line(&mut line).expect("the program answers");
-        let (time, own_bytes) = line.trim().split_once(' ').expect("the program prints two numbers");
-        (time.parse().expect("a time"), own_bytes.parse().expect("a size"))
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        // Waiting closes its input, which ends it.
-        let _ = self.0.wait();
-    }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 fn row(name: &str, cells: impl IntoIterator<Item = String>) {

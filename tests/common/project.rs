@@ -49,6 +49,12 @@ impl Project {
         Path::new(env!("CARGO_TARGET_TMPDIR")).join("projects")
     }
 
+    /// Builds the one test or benchmark that Cargo's `args` select.
+    pub fn executable(&self, args: &str) -> PathBuf {
+        let built = super::output(&mut self.cargo(&format!("{args} --no-run"))).ok().stderr;
+        self.0.join(built.rsplit_once('(').expect("cargo names the program").1.trim_end().trim_end_matches(')'))
+    }
+
     /// Cargo, in the project's folder. `args` are split at spaces.
     pub fn cargo(&self, args: &str) -> Command {
         let mut cargo = Command::new(env!("CARGO"));

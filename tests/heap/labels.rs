@@ -97,7 +97,10 @@ fn a_sliced_array_is_labelled_by_its_whole_block() {
     let mut part = whole.slice_move(s![2..4, 1..]);
     part.invert_axis(Axis(0));
     tensor::label(&part, "part");
-    assert_eq!((live(), tensor::live()[0].address(), part[[0, 0]]), (one("part f64[2, 4]", 240), start, 16.0));
+    assert_eq!(
+        (live(), tensor::live()[0].address(), part[[0, 0]]),
+        (one("part f64[2, 4] (a view of 64 B that pins 240 B)", 240), start, 16.0)
+    );
     drop(part);
 
     let dynamic = ArrayD::<u8>::zeros(IxDyn(&[2, 3, 4]));

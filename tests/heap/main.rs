@@ -6,6 +6,7 @@ mod environment;
 mod fragmentation;
 mod labels;
 mod logger;
+mod models;
 mod scopes;
 mod tracking;
 
@@ -13,7 +14,15 @@ heaptally::install!();
 
 fn main() -> std::process::ExitCode {
     common::main(
-        &[tracking::CASES, fragmentation::CASES, labels::CASES, logger::CASES, environment::CASES, scopes::CASES],
+        &[
+            tracking::CASES,
+            fragmentation::CASES,
+            labels::CASES,
+            logger::CASES,
+            environment::CASES,
+            scopes::CASES,
+            models::CASES,
+        ],
         &[("", &[])],
     )
 }

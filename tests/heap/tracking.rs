@@ -38,7 +38,8 @@ fn sites_name_the_line_and_carry_their_figures() {
     assert_eq!((site.allocated_bytes().value, site.allocated_blocks().value), (50_000.0, 10.0));
     assert!(site.oldest_age().unwrap() >= Duration::from_millis(20));
     assert!(site.frames().iter().any(heaptally::Frame::is_inlined));
-    assert!(site.frames()[0].file().unwrap().contains("alloc"), "{site:#}");
+    let innermost = site.frames()[0].to_string();
+    assert!(innermost.contains("(library/alloc/") || innermost.starts_with("<alloc::"), "{site:#}");
     assert!(snapshot.to_string().contains("19.5 KiB in 4 blocks"), "{snapshot}");
     assert!(snapshot.to_string().contains(&format!("tracking.rs:{line})")), "{snapshot}");
 

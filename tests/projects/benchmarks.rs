@@ -194,6 +194,11 @@ fn edited_baselines_read_the_same_and_keep_their_comments() {
         ("allocs = 4\n", "allocs = -4\n", "expected a whole number"),
         ("bytes = 102\n", "bytes = \"102 bits\"\n", "expected a size"),
         ("bytes = 102\n", "bytes = [9, 1]\n", "a spread is"),
+        (
+            "bytes = 102\n",
+            "bytes =\u{a0}102\n",
+            "string values must be quoted, expected literal string (the line has a no-break space)",
+        ),
         ("bytes = 102\n", "bytes = \"102\n", "invalid basic string"),
     ] {
         let (damaged, line) = (plain.replace(from, to), plain[..plain.find(from).unwrap()].matches('\n').count() + 1);
@@ -208,13 +213,20 @@ fn an_unchanged_program_passes_a_hundred_times_under_load() {
     let project = project("steady", "rayon = \"1\"");
     project.write("benches/memory.rs", include_str!("../fixtures/bench_steady.rs"));
     let stop = AtomicBool::new(false);
-    let bench = |args: &str| output(project.cargo(&format!("bench -q --bench memory -- {args}")).env("CI", "true"));
+    let program = project.executable("bench --bench memory");
+    let bench = |args: &str| {
+        output(std::process::Command::new(&program).arg("--bench").arg(args).current_dir(&project.0).env("CI", "true"))
+    };
     println!("{}", bench("--accept").ok().stdout);
     let failures: Vec<Ran> = std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| while !stop.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !stop.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
-        let failures = (0..100).map(|_| bench("--tolerance 0")).filter(|ran| !ran.status.success()).collect();
+        let failures = (0..100).map(|_| bench("--tolerance=0")).filter(|ran| !ran.status.success()).collect();
         stop.store(true, Ordering::Relaxed);
         failures
     });

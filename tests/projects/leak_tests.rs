@@ -90,8 +90,9 @@ fn the_table_has_its_verdicts_and_lines() {
 #[test]
 #[ignore = "takes minutes"]
 fn the_table_is_the_same_fifty_times_in_a_release_build() {
+    let program = PROJECT.executable("test --release --test table");
     for _ in 0..50 {
-        check_table(&cargo("test --release --test table -- --test-threads=16"));
+        check_table(&output(Command::new(&program).arg("--test-threads=16").env("RUST_BACKTRACE", "1")));
     }
 }
 

@@ -7,4 +7,5 @@ mod example;
 mod leak_tests;
 #[cfg(target_os = "linux")]
 mod libraries;
+mod perfetto;
 mod symbols;
