@@ -1,7 +1,7 @@
 //! Limits on what one run of a test may allocate.
 
 use super::LeakTest;
-use crate::engine::user;
+use crate::engine::{self, user};
 use crate::snapshot::text::{About, Bytes, Count, Lines};
 use crate::snapshot::{self, Site, Snapshot};
 
@@ -17,13 +17,14 @@ impl Cost {
     /// Runs `work` as the program's own code. It resets the process's peak.
     pub(super) fn of(work: impl FnOnce()) -> Self {
         snapshot::reset_peak();
+        engine::take_reset_peak();
         let before = snapshot::stats();
         user(work);
         let after = snapshot::stats();
         Self {
             allocs: after.num_allocs - before.num_allocs,
             bytes: after.bytes_allocated - before.bytes_allocated,
-            peak: after.peak_bytes_in_use.saturating_sub(before.bytes_in_use),
+            peak: after.peak_bytes_in_use.max(engine::take_reset_peak()).saturating_sub(before.bytes_in_use),
         }
     }
 

@@ -10,8 +10,8 @@ use super::LeakTest;
 use super::budget::{self, Cost};
 use super::protocol::{self, Mark, Verdict};
 use super::rounds::{Plan, Reach, Rounds};
-use crate::engine::{own, this_thread};
-use crate::snapshot::{self, Sampling, Snapshot};
+use crate::engine::{self, own, this_thread};
+use crate::snapshot::{self, Snapshot};
 
 static REQUESTED: OnceLock<String> = OnceLock::new();
 
@@ -20,7 +20,7 @@ static REQUESTED: OnceLock<String> = OnceLock::new();
 pub(crate) fn prepare_child() {
     if let Some(name) = own(protocol::requested_test) {
         let _ = REQUESTED.set(name);
-        snapshot::set_sampling(Sampling::All);
+        engine::force_all(true);
         this_thread::leave_out();
     }
 }
@@ -63,7 +63,7 @@ fn judge(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> Verdict {
             return stop.downcast::<Stop>().map_or_else(|other| Verdict::Broken(message(&*other)), |stop| stop.0);
         }
     }
-    if crate::engine::dropped().0 > 0 {
+    if engine::dropped().0 > 0 {
         return Verdict::Broken("heaptally ran out of memory to track this test's blocks".to_owned());
     }
 

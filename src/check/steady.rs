@@ -1,14 +1,11 @@
 //! The leak check for a loop, inside any test or program.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use super::Leak;
 use super::rounds::{Plan, Reach, Rounds};
-use crate::engine::own;
+use crate::engine::{self, own};
 use crate::scope::{TrackThread, require_installed};
-use crate::snapshot::{self, Sampling};
-use crate::sys::lock;
 
 /// Repeats `step`, and panics if the memory that this thread allocates keeps growing.
 ///
@@ -116,29 +113,15 @@ impl Steady {
 /// While any lives, every thread tracks every block.
 pub(super) struct TrackProcess(());
 
-/// How many there are, and the mode from before the first.
-static TRACKING: Mutex<(usize, Sampling)> = Mutex::new((0, Sampling::Off));
-
 impl TrackProcess {
     pub(super) fn start() -> Self {
-        own(|| {
-            let (users, before) = &mut *lock(&TRACKING);
-            if *users == 0 {
-                *before = snapshot::sampling();
-                snapshot::set_sampling(Sampling::All);
-            }
-            *users += 1;
-        });
+        engine::force_all(true);
         Self(())
     }
 }
 
 impl Drop for TrackProcess {
     fn drop(&mut self) {
-        let (users, before) = &mut *lock(&TRACKING);
-        *users -= 1;
-        if *users == 0 {
-            snapshot::set_sampling(*before);
-        }
+        engine::force_all(false);
     }
 }

@@ -18,6 +18,7 @@ use crate::sys;
 
 /// An address in the frame of heaptally's outermost function. Stacks start above it.
 #[derive(Clone, Copy)]
+#[allow(dead_code, reason = "the portable unwinder has no use for the address")]
 pub(crate) struct Boundary(pub(super) usize);
 
 impl Boundary {

@@ -66,6 +66,8 @@ pub(super) struct Ledger {
     peak: AtomicI64,
     largest: AtomicUsize,
     rate: AtomicU64,
+    /// How many checks need every block tracked, whatever the rate.
+    forced: AtomicUsize,
 }
 
 impl Ledger {
@@ -76,12 +78,13 @@ impl Ledger {
                 peak: AtomicI64::new(0),
                 largest: AtomicUsize::new(0),
                 rate: AtomicU64::new(DEFAULT_RATE),
+                forced: AtomicUsize::new(0),
             }
         }
     }
 
     pub(super) fn rate(&self) -> u64 {
-        self.rate.load(Relaxed)
+        if self.forced.load(Relaxed) > 0 { ALL } else { self.rate.load(Relaxed) }
     }
 
     #[inline]
@@ -260,6 +263,12 @@ impl Ledger {
         let total = self.settle(slots);
         self.offer_peak(total);
         total
+    }
+
+    /// Starts or ends one demand that every block be tracked.
+    pub(super) fn force_all<'a>(&self, start: bool, slots: impl Iterator<Item = &'a Slot> + Clone) {
+        self.forced.fetch_add(if start { 1 } else { usize::MAX }, Relaxed);
+        self.settle(slots);
     }
 
     pub(super) fn set_rate<'a>(&self, rate: u64, slots: impl Iterator<Item = &'a Slot> + Clone) {

@@ -52,6 +52,8 @@ static DROPPED_BLOCKS: AtomicU64 = AtomicU64::new(0);
 /// Blocks tracked without their stack, for the same reason.
 static DROPPED_STACKS: AtomicU64 = AtomicU64::new(0);
 
+static RESET_PEAK: AtomicU64 = AtomicU64::new(0);
+
 static_assertions::const_assert_eq!(align_of::<slot::Slot>(), 128);
 static_assertions::const_assert!(size_of::<slot::Slot>() <= 256);
 static_assertions::const_assert!(std::mem::offset_of!(slot::Slot, ceiling) <= 64);
@@ -70,7 +72,18 @@ pub(crate) fn totals() -> Totals {
     REGISTRY.totals()
 }
 
+/// The highest peak that has been reset since the last call, for a check whose subject resets it.
+pub(crate) fn take_reset_peak() -> u64 {
+    RESET_PEAK.swap(0, Relaxed)
+}
+
+/// Starts or ends one demand that every block be tracked, whatever mode is set meanwhile.
+pub(crate) fn force_all(start: bool) {
+    REGISTRY.force_all(start);
+}
+
 pub(crate) fn reset_peak() {
+    RESET_PEAK.fetch_max(totals().peak, Relaxed);
     TABLE.reset_mark(REGISTRY.reset_peak(), sys::now());
     external::reset_peaks();
 }

@@ -131,6 +131,10 @@ impl<Name: Copy + PartialEq> Registry<Name> {
         self.slots.with(|slots| self.ledger.reset_peak(self.all(slots)))
     }
 
+    pub(super) fn force_all(&self, start: bool) {
+        self.slots.with(|slots| self.ledger.force_all(start, self.all(slots)));
+    }
+
     pub(super) fn set_rate(&self, rate: u64) {
         self.slots.with(|slots| self.ledger.set_rate(rate, self.all(slots)));
     }

@@ -48,7 +48,7 @@ impl Site {
         self.oldest
     }
 
-    /// The different labels on its live blocks, most bytes first.
+    /// The different labels on its live blocks, most bytes first. In a diff, those on its freed blocks follow.
     pub fn tensors(&self) -> &[TensorInfo] {
         &self.tensors
     }
@@ -183,7 +183,11 @@ impl Sites {
     /// Takes away blocks that were freed. Their errors add to the others'.
     pub(super) fn add_freed<'a>(&mut self, buffers: impl IntoIterator<Item = &'a Buffer>) {
         for buffer in buffers {
-            self.site(&buffer.stack).0.live += Amount::of([buffer]).scaled(-1.0, 1.0);
+            let (site, tensors) = self.site(&buffer.stack);
+            site.live += Amount::of([buffer]).scaled(-1.0, 1.0);
+            if let Some(tensor) = buffer.tensor() {
+                tensors.entry(tensor.clone()).or_default();
+            }
         }
     }
 

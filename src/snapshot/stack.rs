@@ -93,10 +93,12 @@ impl Stack {
     }
 
     /// The frame to name the stack by: the user's, or else the innermost
-    /// outside the standard library, or else the innermost.
+    /// of a dependency, or of `std`, or the innermost of all.
     pub(crate) fn headline(&self) -> Option<&Frame> {
         let is_library = |frame: &&Frame| frame.0.origin == Origin::Dependency;
-        self.location().or_else(|| self.frames().iter().find(is_library)).or(self.frames().first())
+        let is_runtime = |frame: &&Frame| frame.short_file().is_some_and(|file| file.starts_with("library/std/"));
+        let others = || self.frames().iter().find(is_library).or_else(|| self.frames().iter().find(is_runtime));
+        self.location().or_else(others).or(self.frames().first())
     }
 }
 

@@ -96,7 +96,8 @@ impl Default for Sampling {
 }
 
 /// Changes which blocks are tracked. It holds on every thread as soon as it
-/// returns. Blocks that are already tracked keep their weight.
+/// returns. Blocks that are already tracked keep their weight. A leak test or
+/// a benchmark tracks every block for as long as it runs, whatever is set here.
 ///
 /// ```
 /// heaptally::install!();

@@ -108,7 +108,9 @@ impl Suspects {
             if let Some(previous) = previous {
                 history.lasting.push(seconds(previous), lasting, if before.is_some() { older.variance } else { 0.0 });
             }
-            let rate = history.lasting.growth(3).or_else(|| history.live.growth(6));
+            // A long-lived block gave way to a new one, and the line lost nothing: a vector that doubles.
+            let is_regrown = history.lasting.has_fallen() && !history.live.has_fallen();
+            let rate = history.lasting.growth(3).or_else(|| history.live.growth(if is_regrown { 3 } else { 6 }));
             rates.extend(rate.filter(|_| !history.live.has_stopped()).map(|rate| (line.clone(), rate)));
             !history.live.is_empty_for(8)
         });

@@ -88,6 +88,10 @@ impl Trend {
         f64::from(self.idle) > PATIENCE * self.wait
     }
 
+    pub(super) fn has_fallen(&self) -> bool {
+        self.largest_fall >= 1.0
+    }
+
     /// Whether the last `readings` were all zero.
     pub(super) fn is_empty_for(&self, readings: usize) -> bool {
         self.points.iter().rev().take(readings).take_while(|point| point.size.value == 0.0).count() == readings

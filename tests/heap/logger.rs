@@ -14,6 +14,7 @@ pub const CASES: &[Case] = cases![
     logger::a_report_filters_bins_and_details,
     logger::a_leak_is_the_only_suspect,
     logger::a_buffer_that_is_replaced_by_larger_ones_is_a_suspect,
+    logger::a_vector_that_doubles_is_a_suspect,
     logger::growth_outside_the_heap_is_told_apart,
     logger::it_reports_at_once_and_cancels_at_once,
     logger::a_sink_that_panics_or_blocks_harms_nothing,
@@ -92,6 +93,19 @@ fn a_buffer_that_is_replaced_by_larger_ones_is_a_suspect() {
     });
     let found: Vec<bool> = lines.collect();
     assert!(!found[0] && found[8], "{found:?}");
+}
+
+fn a_vector_that_doubles_is_a_suspect() {
+    let (mut logger, mut log) = (Logger::every(HOUR), Vec::new());
+    for step in 1..=17 {
+        let line = line!() + 1;
+        log.extend_from_slice(&[1_u8; 100_000]);
+        let report = logger.report();
+        // It has doubled at steps 2, 3, 5, 9 and 17.
+        if [9, 17].contains(&step) {
+            assert_eq!(suspect_lines(&report), [line], "step {step}: {report}");
+        }
+    }
 }
 
 fn growth_outside_the_heap_is_told_apart() {

@@ -127,6 +127,7 @@ fn a_diff_cancels_what_did_not_change() {
     heaptally::set_sampling(Sampling::Every(4096));
     let (_steady, steady) = ((0..10_000).map(|_| block!(100)).collect::<Vec<_>>(), line!());
     let (freed, shrunk) = (block!(200_000), line!());
+    heaptally::tensor::label(&freed, "freed");
     let earlier = heaptally::snapshot();
     drop(freed);
     let (_new, grown) = (block!(700_000), line!());
@@ -136,7 +137,7 @@ fn a_diff_cancels_what_did_not_change() {
     assert_eq!(changes, [(grown, 700_000.0), (shrunk, -200_000.0)], "line {steady} is steady");
     assert_eq!((diff.net_bytes(), diff.buffers().len()), (500_000, 1));
     assert_eq!((diff.sites()[0].allocated_bytes().value, diff.sites()[1].allocated_bytes().value), (700_000.0, 0.0));
-    assert!(diff.to_string().contains("-195.3 KiB in 1 block"), "{diff}");
+    assert!(diff.to_string().contains("-195.3 KiB in 1 block  freed"), "{diff}");
 }
 
 /// Nine blocks in ten are small and short-lived, though most samples are large.

@@ -100,7 +100,7 @@ fn the_table_is_the_same_fifty_times_in_a_release_build() {
 fn options_and_other_attributes() {
     let ran = cargo("test --lib -- --include-ignored");
     let verdicts = verdicts(&ran);
-    assert_eq!(verdicts.len(), 12 + 12 + 4);
+    assert_eq!(verdicts.len(), 12 + 14 + 4);
     for (name, failure) in &verdicts {
         assert_eq!(
             failure.is_some(),
@@ -114,6 +114,8 @@ fn options_and_other_attributes() {
         ("allocs", "over budget: 3 allocations, and `max_allocs` is 2"),
         ("bytes", "(64001 bytes) allocated, and `max_bytes` is 62.5 KiB (64000 bytes)"),
         ("peak_on_a_thread", "`max_peak` is 1.0 MiB"),
+        ("resets_the_peak", "a peak of 2.0 MiB"),
+        ("turns_sampling_off", "10 B in 1 block per run"),
         ("over_max_leak", "`max_leak` allows 9 B"),
         ("once", "100 B in 1 block left after the test's one run"),
         ("cannot_repeat", "run 2 panicked: assertion `left == right` failed: already initialised"),

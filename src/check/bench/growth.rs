@@ -16,12 +16,19 @@ impl Growth {
         ["constant", "linear", "quadratic", "cubic"][self as usize]
     }
 
-    /// From sizes in rising order, each with its peak. It takes two above zero.
+    /// From sizes in rising order, each with its peak. A size with no peak
+    /// fits on the stack and says nothing about larger ones, so it takes two that have one.
     pub(super) fn of(points: &[(usize, u64)]) -> Option<Self> {
-        let points: Vec<(f64, f64)> =
-            points.iter().filter(|point| point.0 > 0).map(|&(size, peak)| (size as f64, peak as f64)).collect();
+        if points.len() > 1 && points.iter().all(|point| point.1 == 0) {
+            return Some(Self::Constant);
+        }
+        let points: Vec<(f64, f64)> = points
+            .iter()
+            .filter(|point| point.0 > 0 && point.1 > 0)
+            .map(|&(size, peak)| (size as f64, peak as f64))
+            .collect();
         let [first, .., last] = points[..] else { return None };
-        let overall = (last.1.max(1.0) / first.1.max(1.0)).ln() / (last.0 / first.0).ln();
+        let overall = (last.1 / first.1).ln() / (last.0 / first.0).ln();
         // Comparing the first slope with the last is blind to a fixed cost,
         // which flattens the overall ratio. Over a short range it would take a
         // vector's doubling for a curve.
@@ -59,5 +66,7 @@ mod tests {
         }
         assert_eq!(Growth::of(&[(100, 128), (200, 256), (300, 512)]), Some(Linear));
         assert_eq!(Growth::of(&[(100, 128)]), None);
+        assert_eq!(Growth::of(&[(100, 0), (1000, 0), (10_000, 40_000)]), None);
+        assert_eq!(Growth::of(&[(100, 0), (1000, 4000), (10_000, 40_000)]), Some(Linear));
     }
 }

@@ -30,7 +30,7 @@ pub use judge::Tolerance;
 /// fn main() -> std::process::ExitCode {
 ///     Bench::new()
 ///         .case("join", || ["a", "b"].join(", "))
-///         .with(Case::with_sizes("sort", [100, 1000, 10_000], |n| vec![0_u32; n], |mut v| v.sort()))
+///         .with(Case::with_sizes("sort", [2000, 20_000, 200_000], |n| vec![0_u32; n], |mut v| v.sort()))
 ///         .tolerance(Tolerance::percent(2.0))
 ///         .run()
 /// }
