@@ -18,6 +18,7 @@ mod sampler;
 #[path = "../../src/engine/slot.rs"]
 mod slot;
 #[path = "../../src/engine/table.rs"]
+#[allow(clippy::modulo_one, reason = "the models have one shard")]
 mod table;
 
 mod counter_models;

@@ -1,3 +1,5 @@
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 use std::time::Duration;
 
 use crate::common::{Case, Ran, output, program};
@@ -11,12 +13,17 @@ pub const CASES: &[Case] = cases![
     environment::a_bad_value_gets_one_warning,
 ];
 
-const LEAK_LINE: u32 = line!() + 3;
+const LEAK_LINE: u32 = line!() + 6;
+/// Leaks until its input is closed, or for a minute, and prints how many blocks that was.
 fn program_that_leaks() {
-    for _ in 0..300 {
+    let input = std::thread::spawn(|| std::io::stdin().lines().count());
+    let mut blocks = 0;
+    while !input.is_finished() && blocks < 6000 {
         block!(100_000).leak();
+        blocks += 1;
         std::thread::sleep(Duration::from_millis(10));
     }
+    println!("{blocks}");
     std::process::exit(0);
 }
 
@@ -30,10 +37,16 @@ fn state(variables: &[(&str, &str)]) -> Ran {
 }
 
 fn the_log_variable_names_the_leak() {
-    let log = output(program("environment::program_that_leaks").env("HEAPTALLY_LOG", "100ms")).ok().stderr;
-    let (_, last) = log.rsplit_once("suspect: ").unwrap_or_else(|| panic!("{log}"));
-    assert!(last.lines().nth(1).unwrap().ends_with(&format!("environment.rs:{LEAK_LINE})")), "{log}");
-    assert_eq!(log.contains("in 300 blocks"), cfg!(unix), "a last report at exit: {log}");
+    let mut command = program("environment::program_that_leaks");
+    command.env("HEAPTALLY_LOG", "100ms").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let place = log.by_ref().skip_while(|line| !line.contains("suspect: ")).nth(1);
+    drop(child.stdin.take());
+    let rest: String = log.collect();
+    let blocks = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
+    assert!(place.unwrap().ends_with(&format!("environment.rs:{LEAK_LINE})")));
+    assert!(rest.contains(&format!("in {} blocks", blocks.trim())) || !cfg!(unix), "a last report at exit: {rest}");
 }
 
 fn the_sample_variable_sets_the_mode() {
