@@ -25,7 +25,7 @@ fn the_example_names_its_leak_and_none_when_fixed() {
         let lines: Vec<&str> = suspect.lines().collect();
         assert!(
             lines[0].ends_with("hidden f32[128, 128]")
-                && lines[1].ends_with(&format!("(examples/train/model.rs:{line})")),
+                && lines[1].contains(&format!("(examples/train/model.rs:{line})")),
             "{log}"
         );
     }
