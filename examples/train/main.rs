@@ -36,7 +36,7 @@ struct Options {
 
 fn options() -> Result<Options, Box<dyn Error>> {
     let mut options =
-        Options { folder: env!("CARGO_MANIFEST_DIR").into(), fixed: false, duration: Duration::from_secs(3) };
+        Options { folder: env!("CARGO_MANIFEST_DIR").into(), fixed: false, duration: Duration::from_secs(5) };
     let mut args = std::env::args_os().skip(1);
     while let Some(arg) = args.next() {
         match arg.to_str() {

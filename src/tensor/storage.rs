@@ -33,7 +33,7 @@ pub trait Tensor {
 }
 
 /// A tensor's block and description. Start from the [`Tensor::storage`] of
-/// the `Vec` or boxed slice that owns the block.
+/// the `Vec` or boxed slice that owns the block, or else from [`of_block`](Self::of_block).
 #[derive(Clone, Debug)]
 pub struct Storage {
     pub(super) address: usize,
@@ -62,6 +62,13 @@ impl Storage {
         }
     }
 
+    /// For a type that shows its block only as a slice. The slice must start
+    /// where a live block of the global allocator does, and should span it: a
+    /// label on anything else never ends.
+    pub fn of_block<T>(block: &[T]) -> Self {
+        Self::of(block.as_ptr(), block.len(), block.len())
+    }
+
     /// Sets the shape.
     #[must_use]
     pub fn shape(self, shape: impl AsRef<[usize]>) -> Self {
@@ -72,6 +79,12 @@ impl Storage {
     #[must_use]
     pub fn dtype(self, dtype: &str) -> Self {
         Self { dtype: dtype.to_owned(), ..self }
+    }
+
+    /// Sets the size of one element, for a block of raw bytes, so that a view of part of it is told from the whole.
+    #[must_use]
+    pub fn element_size(self, bytes: usize) -> Self {
+        Self { len: self.len * self.element_size / bytes.max(1), element_size: bytes, ..self }
     }
 
     /// Sets the name of the device.

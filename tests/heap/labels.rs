@@ -13,6 +13,7 @@ pub const CASES: &[Case] = cases![
     labels::a_label_ends_with_its_block_on_any_thread,
     labels::a_label_follows_a_realloc,
     labels::a_sliced_array_is_labelled_by_its_whole_block,
+    labels::a_users_type_can_label_a_block_of_raw_bytes,
     labels::names_cannot_forge_log_lines,
 ];
 
@@ -108,6 +109,23 @@ fn a_sliced_array_is_labelled_by_its_whole_block() {
     assert_eq!(tensor::label(&ArrayD::<u8>::zeros(IxDyn(&[2; 5])), "five axes"), Outcome::NoStorage);
     assert_eq!(live(), one("dynamic u8[2, 3, 4]", 24));
     drop(dynamic);
+    assert_eq!(live(), []);
+}
+
+fn a_users_type_can_label_a_block_of_raw_bytes() {
+    struct Raw(Vec<u8>, usize);
+    impl tensor::Tensor for Raw {
+        fn storage(&self) -> Option<tensor::Storage> {
+            Some(tensor::Storage::of_block(&self.0).element_size(4).dtype("f32").shape([self.1]))
+        }
+    }
+    let mut raw = Raw(vec![0; 40], 10);
+    tensor::label(&raw, "whole");
+    assert_eq!(live(), one("whole f32[10]", 40));
+    raw.1 = 2;
+    tensor::label(&raw, "part");
+    assert_eq!(live(), one("part f32[2] (a view of 8 B that pins 40 B)", 40));
+    drop(raw);
     assert_eq!(live(), []);
 }
 
