@@ -23,10 +23,11 @@ fn paced(fixed: bool) -> (Vec<Report>, f64) {
     let (mut trainer, mut logger) = (Trainer::new(fixed).unwrap(), Logger::every(Duration::MAX));
     trainer.train_step().unwrap();
     logger.report();
-    let (started, before, mut reports) = (Instant::now(), heaptally::stats().bytes_in_use, Vec::with_capacity(20));
+    let (before, mut reports) = (heaptally::stats().bytes_in_use, Vec::with_capacity(20));
     for step in 1..=100 {
+        let started = Instant::now();
         trainer.train_step().unwrap();
-        std::thread::sleep((started + PACE * step).saturating_duration_since(Instant::now()));
+        std::thread::sleep(PACE.saturating_sub(started.elapsed()));
         reports.extend((step % 5 == 0).then(|| logger.report()));
     }
     (reports, (heaptally::stats().bytes_in_use as f64 - before as f64) / 100.0)
@@ -37,9 +38,14 @@ const PACE: Duration = Duration::from_millis(60);
 #[heaptally::test(once, max_leak = "1 GiB")]
 fn the_first_suspect_is_the_training_step_at_the_true_rate() {
     let (reports, truth) = paced(false);
-    let (report, halfway) = (&reports[19], &reports[9]);
+    let report = &reports[19];
     let suspect = &report.suspects()[0];
-    let per_step = suspect.bytes_per_second().value * (report.elapsed() - halfway.elapsed()).as_secs_f64() / 50.0;
+    // A busy machine changes the pace, so take it from the time that the rate
+    // is of: the last two thirds, up to the report before.
+    let end = reports[18].elapsed();
+    let first = (0..18).min_by_key(|&index| reports[index].elapsed().abs_diff(end / 3)).unwrap();
+    let seconds_per_step = (end - reports[first].elapsed()).as_secs_f64() / (5 * (18 - first)) as f64;
+    let per_step = suspect.bytes_per_second().value * seconds_per_step;
     println!("{per_step:.0} bytes a step against {truth:.0}\n{report}");
     assert!(suspect.location().unwrap().function().unwrap().ends_with("train_step"));
     assert!((per_step / truth - 1.0).abs() < 0.1);
