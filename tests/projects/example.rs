@@ -19,15 +19,14 @@ fn train(args: &[&str]) -> String {
 fn the_example_names_its_leak_and_none_when_fixed() {
     let line = line_of(include_str!("../../examples/train/model.rs"), "let hidden = contexts.dot");
     let log = train(&["--seconds", "6"]);
-    let suspects: Vec<&str> = log.split("suspect: ").skip(1).collect();
-    assert!(!suspects.is_empty(), "{log}");
-    for suspect in suspects {
+    // The queue that holds the tensors grows too, and is named once it has doubled often enough.
+    let queue = line_of(include_str!("../../examples/train/main.rs"), "recent.push_back");
+    assert!(log.contains("suspect: "), "{log}");
+    for (rank, suspect) in log.split("heaptally at").flat_map(|report| report.split("suspect: ").skip(1).enumerate()) {
         let lines: Vec<&str> = suspect.lines().collect();
-        assert!(
-            lines[0].ends_with("hidden f32[128, 128]")
-                && lines[1].contains(&format!("(examples/train/model.rs:{line})")),
-            "{log}"
-        );
+        let place = if rank == 0 { format!("model.rs:{line}") } else { format!("main.rs:{queue}") };
+        assert!(lines[1].contains(&format!("(examples/train/{place})")), "{log}");
+        assert_eq!(lines[0].ends_with("hidden f32[128, 128]"), rank == 0, "{log}");
     }
     let log = train(&["--seconds", "6", "--fixed"]);
     assert!(
