@@ -71,7 +71,7 @@ pub(super) fn explain(test: &LeakTest, cost: Cost, before: &Snapshot) -> String 
             (site.allocated_bytes(), site.allocated_blocks())
         }
     };
-    let sites = match snapshot::peak_snapshot_of(|record| record.born >= before.time()).filter(|_| at_peak) {
+    let sites = match at_peak.then(|| snapshot::peak_snapshot_of(|record| record.born >= before.time())).flatten() {
         Some(peak) => peak.sites().to_vec(),
         None => snapshot::snapshot().allocated_since(before),
     };
