@@ -3,7 +3,7 @@
 mod backend;
 mod check;
 mod engine;
-mod export;
+pub mod export;
 #[cfg(test)]
 mod honesty;
 mod scope;
@@ -31,6 +31,10 @@ pub use snapshot::{
     reset_peak, sampling, set_sampling, set_user_crates, snapshot, stats, threads,
 };
 pub use tally::{Tally, is_installed};
+#[cfg(feature = "http")]
+pub use watch::http;
+#[cfg(feature = "record")]
+pub use watch::{Limit, Recorder, RecorderHandle};
 pub use watch::{Logger, LoggerHandle, sink};
 
 /// What the macros expand to. Not part of the public interface.
@@ -41,6 +45,10 @@ pub mod __private {
     pub use crate::check::{LeakTest, run_leak_test};
     pub use crate::tally::{Installed, installed};
 }
+
+#[cfg(all(feature = "record", feature = "pprof"))]
+#[doc(hidden)]
+pub mod __command;
 
 /// Runs the guides' examples as doctests.
 #[cfg(doctest)]
@@ -53,4 +61,8 @@ mod guides {
     struct Benchmarks;
     #[doc = include_str!("../docs/tensors.md")]
     struct Tensors;
+    #[doc = include_str!("../docs/formats.md")]
+    struct Formats;
+    #[doc = include_str!("../docs/production.md")]
+    struct Production;
 }

@@ -2,10 +2,10 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::fmt;
 use std::hint::black_box;
 use std::panic::Location;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fmt, io};
 
 use crate::backend::{self, Backend};
 use crate::engine::cold::{self, Boundary};
@@ -104,6 +104,11 @@ pub fn is_installed() -> bool {
         KNOWN.store(true, Ordering::Relaxed);
     }
     KNOWN.load(Ordering::Relaxed)
+}
+
+/// An error that names the line to add, unless a `Tally` is the global allocator.
+pub(crate) fn require() -> io::Result<()> {
+    if is_installed() { Ok(()) } else { Err(io::Error::other(NOT_INSTALLED)) }
 }
 
 impl<A> Tally<A> {

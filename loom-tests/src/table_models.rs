@@ -111,12 +111,12 @@ fn the_peak_snapshot_is_one_high_point_or_the_next() {
     model(|| {
         let heap = Heap::new();
         heap.track(16, 'a');
-        heap.table.raise_mark(1, || 0);
+        heap.table.raise_mark(1, 0);
         let theirs = heap.clone();
         let other = thread::spawn(move || {
             theirs.free(16);
             theirs.track(16, 'b');
-            theirs.table.raise_mark(2, || 0);
+            theirs.table.raise_mark(2, 0);
             theirs.free(16);
         });
         let (bytes, blocks) = heap.at_peak();

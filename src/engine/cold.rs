@@ -82,7 +82,7 @@ fn born(address: usize, size: usize, event: Event, label: Option<Arc<Label>>, bo
     // After the insertion, so that the block that sets a high is part of it.
     // Other threads may have freed much during the unwind.
     if TABLE.is_above_mark(outcome.total) {
-        TABLE.raise_mark(outcome.total.min(REGISTRY.ledger.total()), || time.unwrap_or_else(sys::now));
+        TABLE.raise_mark(outcome.total.min(REGISTRY.ledger.total()), time.unwrap_or_else(sys::now));
     }
 }
 

@@ -45,8 +45,8 @@ thread_local! {
             own: Cell::new(false),
             own_net: Cell::new(0),
             id: Cell::new(0),
-context: Cell::new(Context { tag: 0, may_leak: false }),
-first: Cell::new(None),
+            context: Cell::new(Context { tag: 0, may_leak: false }),
+            first: Cell::new(None),
         }
     };
 }

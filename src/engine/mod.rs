@@ -110,6 +110,12 @@ pub(crate) fn each_at_peak(visit: impl FnMut(Entry<Record>, &Mark)) -> Mark {
     TABLE.each_at_mark(visit)
 }
 
+/// The bytes in use at that point.
+#[cfg(feature = "record")]
+pub(crate) fn bytes_at_peak() -> i64 {
+    TABLE.mark.with(|mark| mark.bytes)
+}
+
 /// Who did the counting in one row of [`threads`].
 pub(crate) enum Who {
     Running { id: u32 },

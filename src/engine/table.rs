@@ -243,15 +243,12 @@ impl<T: Clone> Table<T> {
 
     /// Makes this moment the high point if `bytes` is above the last.
     #[inline]
-    pub(super) fn raise_mark(&self, bytes: i64, now: impl FnOnce() -> u64) {
-        if self.is_above_mark(bytes) {
-            let time = now();
-            self.mark.with(|mark| {
-                if bytes > mark.bytes && mark.readers == 0 {
-                    self.move_mark(mark, bytes, time);
-                }
-            });
-        }
+    pub(super) fn raise_mark(&self, bytes: i64, time: u64) {
+        self.mark.with(|mark| {
+            if bytes > mark.bytes && mark.readers == 0 {
+                self.move_mark(mark, bytes, time);
+            }
+        });
     }
 
     /// Makes this moment the high point, whatever the last one was.

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::engine::own;
 use crate::tensor::{Summary, Timeline, Trace};
 
 impl Timeline {
@@ -16,9 +15,9 @@ impl Timeline {
     ///
     /// # Errors
     /// Those of `writer`.
-    pub fn write_chrome_trace(&self, mut writer: impl Write) -> io::Result<()> {
-        let text = own(|| json!({ "displayTimeUnit": "ms", "traceEvents": events(&self.summary()) }).to_string());
-        writer.write_all(text.as_bytes())
+    pub fn write_chrome_trace(&self, writer: impl Write) -> io::Result<()> {
+        let trace = || json!({ "displayTimeUnit": "ms", "traceEvents": events(&self.summary()) });
+        super::emit(writer, |out| Ok(serde_json::to_writer(out, &trace())?))
     }
 }
 

@@ -11,18 +11,18 @@ use crate::engine::Label;
 /// A tracked block that was live when its snapshot was taken.
 #[derive(Clone)]
 pub struct Buffer {
-    pub(super) address: u64,
-    pub(super) size: u64,
+    pub(crate) address: u64,
+    pub(crate) size: u64,
     /// In nanoseconds on `sys::now`'s clock.
-    pub(super) born: u64,
-    pub(super) age: u64,
-    pub(super) weight: f32,
-    pub(super) thread: u32,
-    pub(super) stack: Arc<Stack>,
-    pub(super) tensor: Option<TensorInfo>,
-    pub(super) seen_at_label: bool,
-    pub(super) external: bool,
-    pub(super) tag: Option<Arc<str>>,
+    pub(crate) born: u64,
+    pub(crate) age: u64,
+    pub(crate) weight: f32,
+    pub(crate) thread: u32,
+    pub(crate) stack: Arc<Stack>,
+    pub(crate) tensor: Option<TensorInfo>,
+    pub(crate) seen_at_label: bool,
+    pub(crate) external: bool,
+    pub(crate) tag: Option<Arc<str>>,
 }
 
 impl Buffer {
@@ -101,10 +101,17 @@ impl fmt::Debug for Buffer {
 }
 
 /// A tensor's label. It prints as `name f32[2, 3]`.
-#[derive(Clone, Debug)]
-pub struct TensorInfo(pub(super) Arc<Label>);
+#[derive(Clone)]
+pub struct TensorInfo(pub(crate) Arc<Label>);
 
 impl TensorInfo {
+    /// A label of which only the name is known.
+    #[cfg(feature = "pprof")]
+    pub(crate) fn named(name: &str) -> Self {
+        let (shape, dtype) = Default::default();
+        Self(Arc::new(Label { name: name.to_owned(), shape, dtype, device: "cpu".to_owned(), view: None, era: 0 }))
+    }
+
     /// The name that it was given.
     pub fn name(&self) -> &str {
         &self.0.name
@@ -146,6 +153,12 @@ impl Eq for TensorInfo {}
 impl std::hash::Hash for TensorInfo {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         self.key().hash(state);
+    }
+}
+
+impl fmt::Debug for TensorInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

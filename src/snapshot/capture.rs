@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ptr;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use super::estimate::{Amount, Sum};
 use super::{Buffer, Histogram, Snapshot, Stack, TensorInfo, tags};
@@ -134,6 +135,8 @@ impl Capture {
         let buffers = self.take_buffers(time);
         Snapshot {
             time,
+            date: SystemTime::now() - Duration::from_nanos(sys::now().saturating_sub(time)),
+            program: None,
             installed: crate::tally::is_installed() || stats.num_allocs > 0,
             at_peak: mark.is_some(),
             bytes_in_use: mark.map_or(stats.bytes_in_use, |mark| mark.bytes.max(0) as u64),

@@ -39,7 +39,7 @@ impl Diff {
         sites.add_allocated(&later.allocated, 1.0, false);
         sites.add_allocated(&earlier.allocated, -1.0, false);
         let mut sites = sites.finish();
-        sites.retain(|site| site.live.bytes.value.abs() >= 0.5 || site.live.blocks.value.abs() >= 0.5);
+        sites.retain(|site| !site.live.is_nothing());
         Self {
             net_bytes: later.bytes_in_use as i64 - earlier.bytes_in_use as i64,
             elapsed: Duration::from_nanos(later.time.abs_diff(earlier.time)),

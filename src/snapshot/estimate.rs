@@ -59,6 +59,11 @@ impl Amount {
         sum
     }
 
+    /// True if less than half a byte and half a block is left, as after a subtraction.
+    pub(super) fn is_nothing(self) -> bool {
+        self.bytes.value.abs() < 0.5 && self.blocks.value.abs() < 0.5
+    }
+
     pub(super) fn scaled(self, values: f64, variances: f64) -> Self {
         let scale = |sum: Sum| Sum { value: sum.value * values, variance: sum.variance * variances };
         Self { bytes: scale(self.bytes), blocks: scale(self.blocks) }

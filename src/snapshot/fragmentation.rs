@@ -65,3 +65,10 @@ pub fn fragmentation() -> Option<Fragmentation> {
         Some(Fragmentation { held_bytes: held.bytes, used_bytes, rounding_bytes, resident_bytes })
     })
 }
+
+/// [`Fragmentation::held_bytes`] alone, which needs no walk over the tracked blocks.
+#[allow(dead_code, reason = "only some features report it")]
+pub(crate) fn held_bytes() -> Option<u64> {
+    let backend = tally::setup()?.backend?;
+    own(|| backend.held()).map(|held| held.bytes)
+}

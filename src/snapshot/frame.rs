@@ -1,58 +1,103 @@
 //! One frame of a stack.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use super::origin::Origin;
+use super::origin::{Classifier, Origin};
 use super::text::Plain;
+use crate::sys::Module;
 
 /// One function on a stack. A call that was inlined has a frame of its own.
 ///
 /// It prints as `Cache::grow (src/cache.rs:88)`. Without debug information it
 /// prints the function alone, and without symbols the module and an offset.
 #[derive(Clone)]
-pub struct Frame(pub(super) Arc<FrameData>);
+pub struct Frame(pub(crate) Arc<FrameData>);
 
-pub(super) struct FrameData {
-    pub(super) function: Option<String>,
-    pub(super) file: Option<String>,
-    /// How many bytes at the start of `file` only say where it was built.
-    pub(super) file_prefix: usize,
-    pub(super) line: Option<u32>,
-    pub(super) module: Option<Arc<str>>,
-    pub(super) offset: u64,
-    pub(super) inlined: bool,
-    pub(super) origin: Origin,
+/// What debug information says about one function at an address.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[doc(hidden)]
+pub struct Symbol {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+pub(crate) struct FrameData {
+    pub(crate) symbol: Symbol,
+    /// How many bytes at the start of the file only say where it was built.
+    file_prefix: usize,
+    pub(crate) module: Option<Arc<Module>>,
+    /// The call's address in memory.
+    pub(crate) address: u64,
+    inlined: bool,
+    pub(crate) origin: Origin,
+    /// Of its key.
+    pub(super) hash: u64,
 }
 
 /// Equal for frames that a user cannot tell apart.
 pub(super) type FrameKey<'a> = (Option<&'a str>, Option<&'a str>, Option<u32>, Option<(Option<&'a str>, u64)>);
 
+impl FrameData {
+    fn offset(&self) -> u64 {
+        self.address.wrapping_sub(self.module.as_ref().map_or(0, |module| module.bias))
+    }
+
+    pub(super) fn key(&self) -> FrameKey<'_> {
+        let Symbol { function, file, line } = &self.symbol;
+        let place = || (self.module.as_ref().map(|module| module.path.as_str()), self.offset());
+        (function.as_deref(), file.as_deref(), *line, (function.is_none() && file.is_none()).then(place))
+    }
+}
+
 impl Frame {
+    /// The frames of the call at `address`: one for each symbol, innermost first, and at least one.
+    pub(crate) fn all_at(
+        address: u64,
+        module: Option<&Arc<Module>>,
+        mut symbols: Vec<Symbol>,
+        classifier: &mut Classifier,
+    ) -> Box<[Self]> {
+        if symbols.is_empty() {
+            symbols.push(Symbol::default());
+        }
+        let outermost = symbols.len() - 1;
+        let frame = |(index, symbol): (usize, Symbol)| {
+            let (origin, file_prefix) = classifier.classify(&symbol);
+            let (module, inlined) = (module.cloned(), index < outermost);
+            let mut data = FrameData { symbol, file_prefix, module, address, inlined, origin, hash: 0 };
+            data.hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(data.key());
+            Self(Arc::new(data))
+        };
+        symbols.into_iter().enumerate().map(frame).collect()
+    }
+
     /// The function's full name, demangled.
     pub fn function(&self) -> Option<&str> {
-        self.0.function.as_deref()
+        self.0.symbol.function.as_deref()
     }
 
     /// The source file's path, as the compiler recorded it.
     pub fn file(&self) -> Option<&str> {
-        self.0.file.as_deref()
+        self.0.symbol.file.as_deref()
     }
 
     /// The line in that file, counted from 1.
     pub fn line(&self) -> Option<u32> {
-        self.0.line
+        self.0.symbol.line
     }
 
     /// The path of the executable or library that holds the code.
     pub fn module(&self) -> Option<&str> {
-        self.0.module.as_deref()
+        self.0.module.as_ref().map(|module| module.path.as_str())
     }
 
     /// The call's address within that file, as `addr2line` takes it. If the
     /// module is unknown, its address in memory.
     pub fn offset(&self) -> u64 {
-        self.0.offset
+        self.0.offset()
     }
 
     /// Whether the compiler inlined this function into the next frame's.
@@ -69,11 +114,6 @@ impl Frame {
     /// The file's path within its workspace or package.
     pub(crate) fn short_file(&self) -> Option<&str> {
         self.file().map(|file| file.get(self.0.file_prefix..).unwrap_or(file))
-    }
-
-    pub(super) fn key(&self) -> FrameKey<'_> {
-        let has_name = self.function().is_some() || self.file().is_some();
-        (self.function(), self.file(), self.line(), (!has_name).then(|| (self.module(), self.offset())))
     }
 
     /// The crate that the function is in, where its name tells.

@@ -24,7 +24,7 @@ impl Histogram {
         Self(histogram)
     }
 
-    pub(super) fn from_weights(values: impl Iterator<Item = (u64, f64)>) -> Self {
+    pub(crate) fn from_weights(values: impl Iterator<Item = (u64, f64)>) -> Self {
         Self::from_units(values.map(|(value, weight)| (value, (weight * WEIGHT_UNIT as f64).round() as u64)))
     }
 

@@ -6,25 +6,28 @@ mod buffer;
 mod capture;
 pub(crate) mod devices;
 mod diff;
-mod estimate;
+pub(crate) mod estimate;
 mod fragmentation;
 mod frame;
 mod histogram;
-mod origin;
+pub(crate) mod origin;
+mod profile;
+mod program;
 mod report;
 mod report_text;
 mod site;
 mod stack;
 mod stats;
 mod suspects;
-mod symbols;
+pub(crate) mod symbols;
 pub(crate) mod tags;
-pub(crate) mod text;
+pub mod text;
 mod trend;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 pub use buffer::{Buffer, TensorInfo};
 pub(crate) use capture::{labelled_buffers, peak_snapshot_of, registered, snapshot_of};
@@ -32,15 +35,20 @@ pub use capture::{peak_snapshot, snapshot};
 pub use devices::DeviceTotal;
 pub use diff::Diff;
 pub use estimate::Estimate;
+#[allow(unused_imports, reason = "only some features report it")]
+pub(crate) use fragmentation::held_bytes;
 pub use fragmentation::{Fragmentation, fragmentation};
-pub use frame::Frame;
+pub use frame::{Frame, Symbol};
 pub use histogram::Histogram;
 pub use origin::set_user_crates;
+pub use profile::{Profile, Sample};
+pub(crate) use program::Program;
+pub use program::{Resolve, Symbols};
 pub use report::{AgeBin, Listing, Report};
 pub(crate) use report::{ReportOptions, Reporter};
 pub use site::Site;
 pub use stats::{Overhead, Sampling, Stats, ThreadStats, overhead, reset_peak, sampling, set_sampling, stats, threads};
-pub use suspects::Suspect;
+pub use suspects::{History, Suspect};
 pub use tags::TagTotal;
 
 use crate::engine::own;
@@ -65,24 +73,28 @@ pub(crate) use stack::Stack;
 #[derive(Clone)]
 pub struct Snapshot {
     /// When the heap stood like this, in nanoseconds on `sys::now`'s clock.
-    time: u64,
-    installed: bool,
-    at_peak: bool,
-    bytes_in_use: u64,
-    stats: Stats,
-    sampling: Sampling,
-    overhead: Overhead,
-    threads: Vec<ThreadStats>,
-    buffers: Vec<Buffer>,
-    external: Vec<Buffer>,
-    handles: Vec<Buffer>,
-    devices: Vec<DeviceTotal>,
+    pub(crate) time: u64,
+    /// The same moment by the calendar.
+    pub(crate) date: SystemTime,
+    /// What knows its stacks, if it was read from a file.
+    pub(crate) program: Option<Arc<Program>>,
+    pub(crate) installed: bool,
+    pub(crate) at_peak: bool,
+    pub(crate) bytes_in_use: u64,
+    pub(crate) stats: Stats,
+    pub(crate) sampling: Sampling,
+    pub(crate) overhead: Overhead,
+    pub(crate) threads: Vec<ThreadStats>,
+    pub(crate) buffers: Vec<Buffer>,
+    pub(crate) external: Vec<Buffer>,
+    pub(crate) handles: Vec<Buffer>,
+    pub(crate) devices: Vec<DeviceTotal>,
     /// Every stack, with what it has ever allocated.
-    allocated: Vec<(Arc<Stack>, Amount)>,
-    sizes: Histogram,
-    lifetimes: Histogram,
-    sites: OnceLock<Vec<Site>>,
-    all_sites: OnceLock<Vec<Site>>,
+    pub(crate) allocated: Vec<(Arc<Stack>, Amount)>,
+    pub(crate) sizes: Histogram,
+    pub(crate) lifetimes: Histogram,
+    pub(crate) sites: OnceLock<Vec<Site>>,
+    pub(crate) all_sites: OnceLock<Vec<Site>>,
 }
 
 impl Snapshot {
@@ -187,6 +199,22 @@ impl Snapshot {
     /// How old the live blocks are, in nanoseconds.
     pub fn ages(&self) -> Histogram {
         own(|| Histogram::from_weights(self.buffers.iter().map(|buffer| (buffer.age, buffer.weight()))))
+    }
+
+    /// The heap by stack, tag and tensor, for pprof and flame graphs.
+    pub fn profile(&self, symbols: Symbols) -> Profile {
+        own(|| Profile::of(self, symbols))
+    }
+
+    /// Each of its stacks, some more than once.
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = &Arc<Stack>> {
+        let buffers = self.buffers.iter().chain(&self.external).chain(&self.handles);
+        buffers.map(|buffer| &buffer.stack).chain(self.allocated.iter().map(|(stack, _)| stack))
+    }
+
+    /// What knows its stacks. Use it inside `own`.
+    pub(crate) fn program(&self, symbols: Symbols) -> Arc<Program> {
+        self.program.clone().unwrap_or_else(|| Arc::new(Program::this_process(self.stacks(), symbols)))
     }
 
     /// When the heap stood like this, on the clock of its blocks' births.

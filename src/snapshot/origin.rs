@@ -1,20 +1,23 @@
 //! Tells the user's code from the standard library, dependencies and heaptally.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 
 use super::Frame;
-use super::frame::crate_of;
+use super::frame::{Symbol, crate_of};
 use crate::engine::own;
 use crate::tally;
 
 /// Whose code a frame is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     Std,
     Heaptally,
+    /// The part of heaptally that runs a test or a benchmark.
+    Runner,
     Dependency,
     /// The package that declares the allocator.
     Home,
@@ -45,19 +48,65 @@ pub fn set_user_crates(names: impl IntoIterator<Item = impl AsRef<str>>) {
     own(|| USER_CRATES.store((!list.is_empty()).then(|| Arc::new(list))));
 }
 
+/// The crates that are the user's by name.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Crates {
+    /// The one that declares the allocator.
+    pub(crate) home: Option<String>,
+    pub(crate) named: Vec<String>,
+}
+
+impl Crates {
+    pub(super) fn find() -> Self {
+        let home = tally::setup().and_then(|setup| setup.module?.split("::").next());
+        Self { home: home.map(str::to_owned), named: USER_CRATES.load().as_deref().cloned().unwrap_or_default() }
+    }
+}
+
 /// Where the crate that declares the allocator was built.
-#[derive(Default)]
-pub(super) struct Home {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Home {
     /// The declaring file: relative to the workspace, or absolute under `cargo install`.
-    file: String,
-    /// These two end in a slash.
-    package: Option<String>,
-    workspace: Option<String>,
+    pub(crate) file: String,
+    /// These folders end in a slash.
+    pub(crate) package: Option<String>,
+    pub(crate) workspace: Option<String>,
+    pub(crate) heaptally: Option<String>,
+}
+
+/// Classifies each source file once, since that may ask the file system.
+#[derive(Default)]
+pub(crate) struct Classifier {
+    pub(super) home: Home,
+    files: HashMap<String, (Origin, usize)>,
+}
+
+impl Classifier {
+    pub(super) fn new(home: Home) -> Self {
+        Self { home, files: HashMap::new() }
+    }
+
+    /// A frame's origin, and how much of its path only says where it was built.
+    pub(super) fn classify(&mut self, symbol: &Symbol) -> (Origin, usize) {
+        let Some(file) = symbol.file.as_ref().filter(|file| file.ends_with(".rs")) else {
+            let origin = match symbol.function.as_deref().and_then(crate_of) {
+                Some("std" | "core" | "alloc" | "hashbrown" | "test" | "__rustc") => Origin::Std,
+                Some("heaptally") => Origin::Heaptally,
+                _ => Origin::Unknown,
+            };
+            return (origin, 0);
+        };
+        self.files
+            .get(file)
+            .copied()
+            .unwrap_or_else(|| *self.files.entry(file.clone()).or_insert(self.home.classify(file)))
+    }
 }
 
 impl Home {
     pub(super) fn find() -> Self {
-        tally::setup().map_or_else(Self::default, |setup| Self::new(setup.file, setup.package))
+        let home = tally::setup().map_or_else(Self::default, |setup| Self::new(setup.file, setup.package));
+        Self { heaptally: Some(env!("CARGO_MANIFEST_DIR").replace('\\', "/") + "/"), ..home }
     }
 
     fn new(file: &str, package: Option<&str>) -> Self {
@@ -73,25 +122,18 @@ impl Home {
             }
             None => std::env::current_dir().ok().map(|folder| folder.to_string_lossy().replace('\\', "/") + "/"),
         };
-        Self { file, package, workspace }
+        Self { file, package, workspace, heaptally: None }
     }
 
-    /// A frame's origin, and how much of its path only says where it was built.
-    pub(super) fn classify(&self, function: Option<&str>, file: Option<&str>) -> (Origin, usize) {
-        let by_name = match function.and_then(crate_of) {
-            Some("std" | "core" | "alloc" | "hashbrown" | "test" | "__rustc") => Origin::Std,
-            _ => Origin::Unknown,
-        };
-        let Some(file) = file.filter(|file| file.ends_with(".rs")).map(|file| file.replace('\\', "/")) else {
-            let is_ours = function.and_then(crate_of) == Some("heaptally");
-            return (if is_ours { Origin::Heaptally } else { by_name }, 0);
-        };
+    fn classify(&self, file: &str) -> (Origin, usize) {
+        let file = file.replace('\\', "/");
         if let Some(prefix) = std_prefix(&file) {
             return (Origin::Std, prefix);
         }
-        let ours = env!("CARGO_MANIFEST_DIR").replace('\\', "/");
-        if file.strip_prefix(&ours).is_some_and(|rest| rest.starts_with("/src/")) {
-            return (Origin::Heaptally, ours.len() + 1);
+        if let Some(ours) = &self.heaptally
+            && let Some(rest) = file.strip_prefix(ours).and_then(|rest| rest.strip_prefix("src/"))
+        {
+            return (if rest.starts_with("check/") { Origin::Runner } else { Origin::Heaptally }, ours.len());
         }
         let declares = !self.file.is_empty() && self.package.is_none() && file.ends_with(&self.file);
         if let Some((start, end)) = self.dependency_folder(&file)
@@ -145,9 +187,9 @@ fn std_prefix(file: &str) -> Option<usize> {
 }
 
 /// The index of the innermost frame in the user's own code.
-pub(super) fn locate(frames: &[Frame]) -> Option<usize> {
+pub(super) fn locate(frames: &[Frame], crates: &Crates) -> Option<usize> {
     let position = |wanted: &dyn Fn(&Frame) -> bool| frames.iter().position(wanted);
-    let home = tally::setup().and_then(|setup| setup.module?.split("::").next()).or_else(|| {
+    let home = crates.home.as_deref().or_else(|| {
         let main = frames.iter().rfind(|frame| frame.function().is_some_and(|name| name.ends_with("::main")));
         main.and_then(Frame::crate_name)
     });
@@ -156,8 +198,8 @@ pub(super) fn locate(frames: &[Frame]) -> Option<usize> {
         Origin::Unknown | Origin::Local => home.is_some() && frame.crate_name() == home,
         _ => false,
     };
-    let named = USER_CRATES.load_full();
-    named
+    Some(&crates.named)
+        .filter(|names| !names.is_empty())
         .and_then(|names| position(&|frame| is_home(frame) || names.iter().any(|name| is_in_crate(frame, name))))
         .or_else(|| position(&|frame| frame.0.origin == Origin::Local || is_home(frame)))
         .or_else(|| {
@@ -195,7 +237,7 @@ mod tests {
     use super::*;
 
     fn place(home: &Home, file: &str) -> (Origin, String) {
-        let (origin, prefix) = home.classify(None, Some(file));
+        let (origin, prefix) = home.classify(file);
         (origin, file[prefix..].to_owned())
     }
 

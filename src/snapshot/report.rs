@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::estimate::{Amount, Sum};
 use super::site::Sites;
-use super::suspects::Suspects;
+use super::suspects::History;
 use super::trend::Trend;
 use super::{Buffer, DeviceTotal, Estimate, Fragmentation, Site, Snapshot, Stack, Stats, Suspect, text};
 use crate::engine::{own, user};
@@ -148,8 +148,7 @@ pub(crate) struct ReportOptions {
 pub(crate) struct Reporter {
     pub(crate) options: ReportOptions,
     started: Option<u64>,
-    suspects: Suspects,
-    external_suspects: Suspects,
+    history: History,
     outside_heap: Trend,
     /// The most that the heap has held so far.
     heap_high: u64,
@@ -158,8 +157,8 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn new(options: ReportOptions) -> Self {
-        let (suspects, external_suspects, outside_heap) = Default::default();
-        Self { options, started: None, suspects, external_suspects, outside_heap, heap_high: 0, explained_lines: false }
+        let (history, outside_heap) = Default::default();
+        Self { options, started: None, history, outside_heap, heap_high: 0, explained_lines: false }
     }
 
     pub(crate) fn report(&mut self) -> Report {
@@ -169,13 +168,8 @@ impl Reporter {
                 (0..snapshot.buffers.len()).filter(|&index| self.passes(&snapshot.buffers[index])).collect();
             let buffers = selected.iter().map(|&index| &snapshot.buffers[index]);
             let details = self.details(&snapshot.allocated, buffers.clone());
-            let mut suspects = self.suspects.update(snapshot.time, &snapshot.buffers, snapshot.sites());
-            suspects.extend(self.external_suspects.update(
-                snapshot.time,
-                &snapshot.external,
-                &Site::of(&snapshot.external),
-            ));
-            suspects.sort_by(|a, b| b.bytes_per_second().value.total_cmp(&a.bytes_per_second().value));
+            self.history.push(&snapshot);
+            let suspects = self.history.suspects(&snapshot);
             let explains_lines = !self.explained_lines && text::Lines::default().missing_lines(snapshot.sites());
             self.explained_lines |= explains_lines;
             Report {

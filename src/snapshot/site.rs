@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::estimate::Amount;
 use super::stack::SameFrames;
-use super::{Buffer, Estimate, Frame, Stack, TensorInfo, text};
+use super::{Buffer, Estimate, Frame, Sample, Stack, TensorInfo, text};
 
 /// The blocks allocated by one stack. In a [`Diff`](crate::Diff), each figure is a change.
 ///
@@ -76,10 +76,12 @@ impl Site {
 
     /// Merges the sites in which one line called one function of a dependency.
     pub(super) fn by_operation<'a>(sites: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
-        let key = |index: usize, site: &Self| {
-            site.operation().map(|callee| (site.stack.line(), callee.callee_name())).ok_or(index)
-        };
+        let key = |index: usize, site: &Self| site.operation().map(|_| site.line_and_operation()).ok_or(index);
         Self::merge_by(sites, key).into_iter().map(|(_, site)| site).collect()
+    }
+
+    pub(super) fn line_and_operation(&self) -> (String, Option<String>) {
+        (self.stack.line(), self.operation().and_then(Frame::callee_name))
     }
 
     /// Most live bytes first. A merged site keeps the stack of its first.
@@ -175,7 +177,20 @@ impl Sites {
             site.oldest = site.oldest.max(Some(buffer.age()));
             site.seen_at_label |= buffer.seen_at_label;
             if let Some(tensor) = buffer.tensor() {
-                *tensors.entry(tensor.clone()).or_default() += buffer.size;
+                let bytes = tensors.entry(tensor.clone()).or_default();
+                *bytes = bytes.saturating_add(buffer.size);
+            }
+        }
+    }
+
+    pub(super) fn add_samples(&mut self, samples: &[Sample]) {
+        for sample in samples {
+            let (site, tensors) = self.site(&sample.stack);
+            site.live += sample.live;
+            site.allocated += sample.allocated;
+            if let Some(tensor) = &sample.tensor {
+                let bytes = tensors.entry(tensor.clone()).or_default();
+                *bytes = bytes.saturating_add(sample.live.bytes.value as u64);
             }
         }
     }

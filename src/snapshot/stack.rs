@@ -1,13 +1,16 @@
 //! A stack whose symbols are resolved when it is first shown.
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use super::origin::{self, Origin};
-use super::{Frame, symbols};
+use super::origin::{self, Crates, Origin};
+use super::{Frame, Program, symbols};
 
 pub(crate) struct Stack {
-    addresses: &'static [u64],
+    addresses: Cow<'static, [u64]>,
+    /// What knows those addresses, unless it is this process.
+    program: Option<Arc<Program>>,
     resolved: OnceLock<Resolved>,
 }
 
@@ -18,18 +21,25 @@ struct Resolved {
 
 impl Stack {
     pub(crate) fn new(addresses: &'static [u64]) -> Self {
-        Self { addresses, resolved: OnceLock::new() }
+        Self { addresses: addresses.into(), program: None, resolved: OnceLock::new() }
+    }
+
+    pub(crate) fn of(program: &Arc<Program>, addresses: Vec<u64>) -> Self {
+        Self { addresses: addresses.into(), program: Some(program.clone()), resolved: OnceLock::new() }
     }
 
     pub(crate) fn addresses(&self) -> &[u64] {
-        self.addresses
+        &self.addresses
     }
 
     fn resolved(&self) -> &Resolved {
         super::lazily(&self.resolved, || {
-            let mut frames = symbols::resolve(self.addresses);
+            let (mut frames, crates) = match &self.program {
+                Some(program) => (program.resolve(&self.addresses), Cow::Borrowed(&program.crates)),
+                None => (symbols::resolve(&self.addresses), Cow::Owned(Crates::find())),
+            };
             frames.drain(..allocator_frames(&frames));
-            Resolved { location: origin::locate(&frames), frames }
+            Resolved { location: origin::locate(&frames, &crates), frames }
         })
     }
 
@@ -45,12 +55,9 @@ impl Stack {
     pub(crate) fn callers(&self) -> impl Iterator<Item = &Frame> {
         let outer = self.resolved().location.map_or(&[][..], |index| &self.frames()[index + 1..]);
         // Beyond the runner of a test or a benchmark, there is only what calls it.
-        let is_runner = |frame: &Frame| {
-            frame.0.origin == Origin::Heaptally && frame.short_file().is_some_and(|file| file.contains("check"))
-        };
         outer
             .iter()
-            .take_while(move |frame| !is_runner(frame))
+            .take_while(|frame| frame.0.origin != Origin::Runner)
             .filter(|frame| matches!(frame.0.origin, Origin::Home | Origin::Local))
     }
 
@@ -89,7 +96,7 @@ impl Stack {
     /// The part of this stack from `frame`, which is one of its own, outwards.
     pub(super) fn outwards_from(&self, frame: &Frame) -> Self {
         let frames = self.frames().iter().skip_while(|other| !std::ptr::eq(*other, frame)).cloned().collect();
-        Self { addresses: &[], resolved: Resolved { frames, location: Some(0) }.into() }
+        Self { addresses: Cow::Borrowed(&[]), program: None, resolved: Resolved { frames, location: Some(0) }.into() }
     }
 
     /// The frame to name the stack by: the user's, or else the innermost
@@ -114,25 +121,32 @@ fn allocator_frames(frames: &[Frame]) -> usize {
     let is_unwinder = |frame: &Frame| {
         frame.file().is_some_and(|file| file.contains("backtrace")) || frame.crate_name() == Some("backtrace")
     };
-    let is_inside = |frame: &&Frame| matches!(frame.0.origin, Origin::Heaptally | Origin::Std) || is_unwinder(frame);
+    let is_inside = |frame: &&Frame| {
+        matches!(frame.0.origin, Origin::Heaptally | Origin::Runner | Origin::Std) || is_unwinder(frame)
+    };
     match frames.iter().position(is_entry) {
         Some(entry) => entry + 1,
         None => {
             // Past a line of the standard library's `alloc`, a frame of ours is a caller.
             let is_caller = |frame: &Frame| frame.file().is_some_and(|file| file.ends_with("alloc/src/alloc.rs"));
             let inside = frames.iter().take_while(|frame| is_inside(frame) && !is_caller(frame)).count();
-            frames[..inside].iter().rposition(|frame| frame.0.origin == Origin::Heaptally).map_or(0, |last| last + 1)
+            frames[..inside]
+                .iter()
+                .rposition(|frame| matches!(frame.0.origin, Origin::Heaptally | Origin::Runner))
+                .map_or(0, |last| last + 1)
         }
     }
 }
 
 /// A stack as a key: equal to any that resolves to the same frames.
 #[derive(Clone)]
-pub(super) struct SameFrames(pub(super) Arc<Stack>);
+pub(crate) struct SameFrames(pub(crate) Arc<Stack>);
 
 impl PartialEq for SameFrames {
     fn eq(&self, other: &Self) -> bool {
-        self.0.frames().iter().map(Frame::key).eq(other.0.frames().iter().map(Frame::key))
+        let (ours, theirs) = (self.0.frames(), other.0.frames());
+        let same = |(a, b): (&Frame, &Frame)| Arc::ptr_eq(&a.0, &b.0) || a.0.key() == b.0.key();
+        ours.len() == theirs.len() && ours.iter().zip(theirs).all(same)
     }
 }
 
@@ -140,9 +154,6 @@ impl Eq for SameFrames {}
 
 impl Hash for SameFrames {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0
-            .frames()
-            .iter()
-            .for_each(|frame| (frame.line(), frame.function().map(str::len), frame.key().3).hash(state));
+        self.0.frames().iter().for_each(|frame| state.write_u64(frame.0.hash));
     }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::estimate::{Amount, Sum};
 use super::trend::Trend;
-use super::{Buffer, Estimate, Frame, Site, Stack, text};
+use super::{Buffer, Estimate, Frame, Site, Snapshot, Stack, text};
 
 /// How many of its parts a suspect prints.
 const MOST_PARTS: usize = 4;
@@ -74,28 +74,53 @@ impl fmt::Display for Suspect {
 }
 
 #[derive(Default)]
-struct History {
+struct Trends {
     live: Trend,
     lasting: Trend,
 }
 
-/// Follows a series of snapshots. Use it inside `own`.
+/// Follows a series of snapshots of one process. Use it inside `own`.
 #[derive(Default)]
-pub(super) struct Suspects {
-    /// The times of the last two snapshots, the later first.
-    times: [Option<u64>; 2],
-    lines: HashMap<String, History>,
+#[doc(hidden)]
+pub struct History {
+    heap: Lines,
+    external: Lines,
 }
 
-impl Suspects {
-    /// Takes in the buffers that are live at `time`, and returns the suspects.
-    pub(super) fn update(&mut self, time: u64, buffers: &[Buffer], sites: &[Site]) -> Vec<Suspect> {
+impl History {
+    pub fn push(&mut self, snapshot: &Snapshot) {
+        self.heap.push(snapshot.time, &snapshot.buffers);
+        self.external.push(snapshot.time, &snapshot.external);
+    }
+
+    /// The suspects in `latest`, which was the last to be pushed, fastest first.
+    pub fn suspects(&self, latest: &Snapshot) -> Vec<Suspect> {
+        let mut suspects = self.heap.suspects(|| latest.sites(), false);
+        let external = Site::of(&latest.external);
+        suspects.extend(self.external.suspects(|| &external, true));
+        suspects.sort_by(|a, b| b.rate.value.total_cmp(&a.rate.value));
+        suspects
+    }
+}
+
+#[derive(Default)]
+struct Lines {
+    /// The times of the last two snapshots, the later first.
+    times: [Option<u64>; 2],
+    lines: HashMap<String, Trends>,
+    /// Of the lines that were growing at the last snapshot.
+    rates: HashMap<String, Sum>,
+}
+
+impl Lines {
+    /// Takes in the buffers that are live at `time`.
+    fn push(&mut self, time: u64, buffers: &[Buffer]) {
         let seconds = |time: u64| time as f64 / 1e9;
         let [previous, before] = self.times;
         let sizes = self.sizes_by_line(buffers);
         for line in sizes.keys() {
             self.lines.entry(line.clone()).or_insert_with(|| {
-                let mut history = History::default();
+                let mut history = Trends::default();
                 previous.inspect(|&time| history.live.push(seconds(time), Sum::default(), 0.0));
                 history
             });
@@ -114,10 +139,16 @@ impl Suspects {
             rates.extend(rate.filter(|_| !history.live.has_stopped()).map(|rate| (line.clone(), rate)));
             !history.live.is_empty_for(8)
         });
-        self.times = [Some(time), previous];
+        (self.times, self.rates) = ([Some(time), previous], rates);
+    }
 
+    fn suspects<'a>(&self, sites: impl FnOnce() -> &'a [Site], external: bool) -> Vec<Suspect> {
+        let rates = &self.rates;
+        if rates.is_empty() {
+            return Vec::new();
+        }
         let mut growing: HashMap<String, Vec<&Site>> = HashMap::new();
-        for site in sites.iter().take_while(|_| !rates.is_empty()) {
+        for site in sites() {
             let line = site.stack.line();
             if rates.contains_key(&line) {
                 growing.entry(line).or_default().push(site);
@@ -137,7 +168,7 @@ impl Suspects {
             *rate += rates[&line];
             all.extend(sites);
         }
-        let external = buffers.first().is_some_and(Buffer::is_external);
+
         groups.into_values().filter_map(|(rate, sites)| Suspect::new(sites, rate, external)).collect()
     }
 
@@ -180,7 +211,7 @@ impl Suspect {
             let frame = path.get(lines.iter().map(shared).min()?.saturating_sub(1))?;
             site.stack = Arc::new(largest.outwards_from(frame));
         }
-        let parts = Site::merge_by(sites, |_, site| (site.stack.line(), site.operation().and_then(Frame::callee_name)));
+        let parts = Site::merge_by(sites, |_, site| site.line_and_operation());
         Some(Self { site, rate: rate.estimate(), external, parts: parts.into_iter().map(|(_, part)| part).collect() })
     }
 }

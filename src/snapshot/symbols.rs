@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::Frame;
-use super::frame::FrameData;
-use super::origin::Home;
+use super::frame::Symbol;
+use super::origin::{Classifier, Home};
 use crate::engine;
 use crate::sys::{self, Module};
 
@@ -16,8 +16,8 @@ static SYMBOLS: Mutex<Option<Symbols>> = Mutex::new(None);
 static CACHE_BYTES: AtomicI64 = AtomicI64::new(0);
 
 struct Symbols {
-    home: Home,
-    modules: Vec<(Module, Arc<str>)>,
+    classifier: Classifier,
+    modules: Vec<Arc<Module>>,
     frames: BTreeMap<u64, Box<[Frame]>>,
 }
 
@@ -44,44 +44,31 @@ pub(super) fn resolve(addresses: &[u64]) -> Vec<Frame> {
 
 impl Symbols {
     fn new() -> Self {
-        Self { home: Home::find(), modules: Vec::new(), frames: BTreeMap::new() }
-    }
-
-    /// The module that holds `address`, and the address in its file.
-    fn place(&mut self, address: u64) -> (Option<Arc<str>>, u64) {
-        if !self.modules.iter().any(|(module, _)| module.range.contains(&address)) {
-            let with_name = |module: Module| {
-                let name = Arc::from(module.path.to_string_lossy());
-                (module, name)
-            };
-            self.modules = sys::modules().into_iter().map(with_name).collect();
-        }
-        match self.modules.iter().find(|(module, _)| module.range.contains(&address)) {
-            Some((module, name)) => (Some(name.clone()), address.wrapping_sub(module.bias)),
-            None => (None, address),
-        }
+        Self { classifier: Classifier::new(Home::find()), modules: Vec::new(), frames: BTreeMap::new() }
     }
 
     fn learn(&mut self, address: u64) {
-        let mut found: Vec<(Option<String>, Option<String>, Option<u32>)> = Vec::new();
+        let mut found = Vec::new();
         backtrace::resolve(address as usize as *mut c_void, |symbol| {
-            found.push((
-                symbol.name().map(|name| format!("{name:#}")),
-                symbol.filename().map(|file| file.to_string_lossy().into_owned()),
-                symbol.lineno().filter(|&line| line != 0),
-            ));
+            found.push(Symbol {
+                function: symbol.name().map(|name| format!("{name:#}")),
+                file: symbol.filename().map(|file| file.to_string_lossy().into_owned()),
+                line: symbol.lineno().filter(|&line| line != 0),
+            });
         });
-        if found.is_empty() {
-            found.push((None, None, None));
+        let call = call_before(address);
+        if module_of(&self.modules, call).is_none() {
+            self.modules = sys::modules().into_iter().map(Arc::new).collect();
         }
-        // A return address is the one after the call.
-        let (module, offset) = self.place(address.wrapping_sub(1));
-        let outermost = found.len() - 1;
-        let frames = found.into_iter().enumerate().map(|(index, (function, file, line))| {
-            let (origin, file_prefix) = self.home.classify(function.as_deref(), file.as_deref());
-            let (module, inlined) = (module.clone(), index < outermost);
-            Frame(Arc::new(FrameData { function, file, file_prefix, line, module, offset, inlined, origin }))
-        });
-        self.frames.insert(address, frames.collect());
+        self.frames.insert(address, Frame::all_at(call, module_of(&self.modules, call), found, &mut self.classifier));
     }
+}
+
+/// An address within the call that returns to `address`.
+pub(crate) fn call_before(address: u64) -> u64 {
+    address.wrapping_sub(1)
+}
+
+pub(crate) fn module_of(modules: &[Arc<Module>], address: u64) -> Option<&Arc<Module>> {
+    modules.iter().find(|module| module.code.contains(&address))
 }

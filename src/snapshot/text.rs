@@ -1,5 +1,7 @@
 //! The pieces that all printed output is made of.
 
+#![allow(missing_docs, reason = "public only to the `heaptally` command")]
+
 use std::fmt::{self, Display, Formatter, Write};
 use std::time::Duration;
 
@@ -8,18 +10,18 @@ use crate::engine::own;
 
 /// Text under construction, one line at a time.
 #[derive(Default)]
-pub(crate) struct Lines(pub(crate) String);
+pub struct Lines(pub String);
 
 /// Builds text in our own memory, then hands it to the user's formatter.
 /// `build` is also given how many sites to show: the precision, or ten.
-pub(crate) fn show(f: &mut Formatter<'_>, build: impl FnOnce(&mut Lines, usize)) -> fmt::Result {
+pub fn show(f: &mut Formatter<'_>, build: impl FnOnce(&mut Lines, usize)) -> fmt::Result {
     let (mut lines, most) = (Lines::default(), f.precision().unwrap_or(10));
     own(|| build(&mut lines, most));
     f.write_str(&lines.0)
 }
 
 impl Lines {
-    pub(crate) fn line(&mut self, text: fmt::Arguments<'_>) {
+    pub fn line(&mut self, text: fmt::Arguments<'_>) {
         if !self.0.is_empty() {
             self.0.push('\n');
         }
@@ -27,7 +29,7 @@ impl Lines {
         let _ = self.0.write_fmt(text);
     }
 
-    pub(crate) fn sites(&mut self, sites: &[Site], most: usize, signed: bool) {
+    pub fn sites(&mut self, sites: &[Site], most: usize, signed: bool) {
         for site in sites.iter().take(most) {
             let oldest = site.oldest_age().filter(|_| !signed).map(|age| format!(", oldest {}", Time(age)));
             self.line(format_args!("  {}{}", Holding { site, signed }, oldest.unwrap_or_default()));
@@ -53,7 +55,7 @@ impl Lines {
         stack.callers().take(MOST_CALLERS).for_each(|frame| self.line(format_args!("      from {frame}")));
     }
 
-    pub(crate) fn tags(&mut self, tags: &[TagTotal]) {
+    pub fn tags(&mut self, tags: &[TagTotal]) {
         const MOST: usize = 8;
         let shown: Vec<String> =
             tags.iter().take(MOST).map(|tag| format!("{}: {}", Plain(&tag.name), About(tag.live_bytes))).collect();
@@ -62,7 +64,7 @@ impl Lines {
         }
     }
 
-    pub(crate) fn dropped(&mut self, overhead: Overhead) {
+    pub fn dropped(&mut self, overhead: Overhead) {
         if overhead.dropped_blocks + overhead.dropped_stacks > 0 {
             let (blocks, stacks) = (Blocks(overhead.dropped_blocks), Count(overhead.dropped_stacks, "stack"));
             self.line(format_args!(
@@ -72,7 +74,7 @@ impl Lines {
     }
 
     /// Says how to get line numbers, if the sites lack them. Returns whether it did.
-    pub(crate) fn missing_lines(&mut self, sites: &[Site]) -> bool {
+    pub fn missing_lines(&mut self, sites: &[Site]) -> bool {
         let mut frames = sites.iter().filter_map(Site::location).peekable();
         let lacking = frames.peek().is_some() && frames.all(|frame| frame.line().is_none());
         if lacking {
@@ -85,7 +87,7 @@ impl Lines {
 }
 
 /// A user's text with control characters escaped, so that it stays on its line.
-pub(crate) struct Plain<'a>(pub(crate) &'a str);
+pub struct Plain<'a>(pub &'a str);
 
 impl Display for Plain<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -93,7 +95,7 @@ impl Display for Plain<'_> {
     }
 }
 
-pub(crate) struct Bytes(pub(crate) u64);
+pub struct Bytes(pub u64);
 
 impl Display for Bytes {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -102,7 +104,7 @@ impl Display for Bytes {
 }
 
 /// A change in bytes.
-pub(crate) struct Signed(pub(crate) f64);
+pub struct Signed(pub f64);
 
 impl Display for Signed {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -111,7 +113,7 @@ impl Display for Signed {
 }
 
 /// Estimated bytes: `~4.0 MiB ±35%`, or only the size if it is exact.
-pub(crate) struct About(pub(crate) Estimate);
+pub struct About(pub Estimate);
 
 impl Display for About {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -125,7 +127,7 @@ impl Display for About {
 }
 
 /// A number of things, with a plural where it needs one.
-pub(crate) struct Count(pub(crate) u64, pub(crate) &'static str);
+pub struct Count(pub u64, pub &'static str);
 
 impl Display for Count {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -133,7 +135,7 @@ impl Display for Count {
     }
 }
 
-pub(crate) struct Blocks(pub(crate) u64);
+pub struct Blocks(pub u64);
 
 impl Display for Blocks {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -142,7 +144,7 @@ impl Display for Blocks {
 }
 
 /// A duration in its largest unit.
-pub(crate) struct Time(pub(crate) Duration);
+pub struct Time(pub Duration);
 
 impl Display for Time {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -155,9 +157,9 @@ impl Display for Time {
 }
 
 /// What a site holds: `2.0 MiB in 4 blocks  kv_cache f32[512, 256]`.
-pub(crate) struct Holding<'a> {
-    pub(crate) site: &'a Site,
-    pub(crate) signed: bool,
+pub struct Holding<'a> {
+    pub site: &'a Site,
+    pub signed: bool,
 }
 
 impl Display for Holding<'_> {
@@ -177,7 +179,7 @@ impl Display for Holding<'_> {
 }
 
 /// A site's labels, after two spaces, if it has any.
-pub(crate) struct Tensors<'a>(pub(crate) &'a Site);
+pub struct Tensors<'a>(pub &'a Site);
 
 impl Display for Tensors<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -190,7 +192,7 @@ impl Display for Tensors<'_> {
 }
 
 /// Where a site is: `at Cache::grow (src/cache.rs:88)`.
-pub(crate) struct Where<'a>(pub(crate) &'a Site);
+pub struct Where<'a>(pub &'a Site);
 
 impl Display for Where<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -1,9 +1,8 @@
 //! Linux: the modules that the loader has mapped.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ops::{ControlFlow, Range};
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::{mem, ptr, slice};
 
@@ -31,6 +30,44 @@ impl Loaded<'_> {
 
     fn range(&self) -> Range<usize> {
         self.segments(libc::PT_LOAD).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+    }
+
+    fn describe(&self, path: String) -> Module {
+        let code =
+            || self.headers.iter().filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0);
+        let address = |in_file: usize| self.bias.wrapping_add(in_file) as u64;
+        // From the start of the page, as the kernel lists it and pprof expects.
+        let (start, file_offset) = code().next().map_or((0, 0), |first| {
+            let slack = first.p_offset as usize % super::PAGE;
+            (address((first.p_vaddr as usize).wrapping_sub(slack)), (first.p_offset as usize - slack) as u64)
+        });
+        let end = code().map(|header| address((header.p_vaddr + header.p_memsz) as usize)).max().unwrap_or(0);
+        Module { path, build_id: self.build_id(), code: start..end, file_offset, bias: self.bias as u64 }
+    }
+
+    fn build_id(&self) -> Option<String> {
+        let is_mapped = |notes: &Range<usize>| {
+            self.segments(libc::PT_LOAD).any(|loaded| loaded.start <= notes.start && notes.end <= loaded.end)
+        };
+        self.segments(libc::PT_NOTE).filter(is_mapped).find_map(|notes| {
+            // SAFETY: the notes lie in a loaded segment, which nothing writes to and
+            // which stays mapped while the loader's lock is held.
+            build_id_in(unsafe { slice::from_raw_parts(notes.start as *const u8, notes.len()) })
+        })
+    }
+}
+
+/// A note is the lengths of its name and its value, its kind, and then those two, each padded to four bytes.
+fn build_id_in(mut notes: &[u8]) -> Option<String> {
+    const BUILD_ID: usize = 3;
+    loop {
+        let word = |index: usize| Some(u32::from_ne_bytes(*notes.get(4 * index..)?.first_chunk()?) as usize);
+        let (name_len, value_len, kind) = (word(0)?, word(1)?, word(2)?);
+        let (name, rest) = notes[12..].split_at_checked(name_len.checked_next_multiple_of(4)?)?;
+        if kind == BUILD_ID && name == b"GNU\0" {
+            return Some(rest.get(..value_len)?.iter().map(|byte| format!("{byte:02x}")).collect());
+        }
+        notes = rest.get(value_len.checked_next_multiple_of(4)?..)?;
     }
 }
 
@@ -62,15 +99,12 @@ fn each_loaded<F: FnMut(&Loaded<'_>) -> ControlFlow<()>>(mut visit: F) {
 
 /// The loaded modules, the program first. Allocates.
 pub(crate) fn modules() -> Vec<Module> {
-    let mut program = Some(std::env::current_exe().unwrap_or_default());
+    let program = std::env::current_exe().unwrap_or_default();
+    // The kernel adds this once a new build has taken the program's place.
+    let mut program = Some(program.to_string_lossy().trim_end_matches(" (deleted)").to_owned());
     let mut modules = Vec::new();
     each_loaded(|loaded| {
-        let range = loaded.range();
-        modules.push(Module {
-            path: program.take().unwrap_or_else(|| PathBuf::from(OsStr::from_bytes(loaded.name.to_bytes()))),
-            range: range.start as u64..range.end as u64,
-            bias: loaded.bias as u64,
-        });
+        modules.push(loaded.describe(program.take().unwrap_or_else(|| loaded.name.to_string_lossy().into_owned())));
         ControlFlow::Continue(())
     });
     modules

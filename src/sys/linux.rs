@@ -69,6 +69,12 @@ pub(crate) fn own_thread_name() -> ThreadName {
     name
 }
 
+/// Names the calling thread.
+pub(crate) fn set_thread_name(name: &CStr) {
+    // SAFETY: `PR_SET_NAME` reads up to the zero byte that ends `name`.
+    unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+}
+
 /// The name of a running thread. Allocates.
 pub(crate) fn thread_name(id: u32) -> Option<String> {
     if id == std::process::id() {

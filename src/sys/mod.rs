@@ -18,11 +18,23 @@ mod portable;
 #[cfg(not(all(target_os = "linux", not(miri))))]
 pub(crate) use portable::*;
 
+#[cfg(feature = "record")]
+mod cgroup;
+#[cfg(feature = "record")]
+mod signal;
+#[cfg(feature = "record")]
+pub(crate) use cgroup::memory_limit;
+#[cfg(feature = "record")]
+pub(crate) use signal::{SignalCount, signal_number};
+
+mod file;
 mod process;
+#[allow(unused_imports, reason = "only some features write files")]
+pub(crate) use file::{about_file, replace_file};
 pub(crate) use process::*;
 
 use std::ops::Range;
-use std::path::PathBuf;
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Locks a mutex, poisoned or not: a panic in a user's callback leaves nothing of ours half changed.
@@ -46,13 +58,18 @@ impl ThreadName {
 }
 
 /// A loaded executable or shared library.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Module {
-    pub(crate) path: PathBuf,
-    /// The addresses that it occupies.
-    pub(crate) range: Range<u64>,
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[doc(hidden)]
+pub struct Module {
+    pub path: String,
+    /// In hexadecimal.
+    pub build_id: Option<String>,
+    /// The addresses of its code.
+    pub code: Range<u64>,
+    /// Where in the file the first of those is.
+    pub file_offset: u64,
     /// What the loader added to the addresses in the file.
-    pub(crate) bias: u64,
+    pub bias: u64,
 }
 
 /// How much of the process is in physical memory.

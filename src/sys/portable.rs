@@ -53,6 +53,8 @@ pub(crate) fn own_thread_name() -> ThreadName {
     ThreadName::default()
 }
 
+pub(crate) fn set_thread_name(_name: &std::ffi::CStr) {}
+
 pub(crate) fn thread_name(_id: u32) -> Option<String> {
     None
 }

@@ -32,6 +32,8 @@ pub(crate) fn obey() {
         {
             start_logger(period);
         }
+        start_recorder();
+        start_server();
     });
 }
 
@@ -54,8 +56,12 @@ fn parse_sampling(text: &str) -> Option<Sampling> {
         "all" => Some(Sampling::All),
         "off" => Some(Sampling::Off),
         // Zero could mean either of those.
-        size => size.parse::<bytesize::ByteSize>().ok().filter(|size| size.0 > 0).map(|size| Sampling::Every(size.0)),
+        size => parse_size(size).map(Sampling::Every),
     }
+}
+
+fn parse_size(text: &str) -> Option<u64> {
+    text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|&size| size > 0)
 }
 
 fn parse_period(text: &str) -> Option<Option<Duration>> {
@@ -87,4 +93,72 @@ fn start_logger(period: Duration) {
         }
         Err(error) => sys::write_stderr(&format!("heaptally: ignoring HEAPTALLY_LOG: {error}\n")),
     }
+}
+
+#[cfg(feature = "record")]
+fn start_recorder() {
+    use super::{Limit, Recorder};
+    use crate::snapshot::Symbols;
+
+    // A limit or a signal that cannot be had must not cost the recording.
+    let limit = read("HEAPTALLY_LIMIT", "a size such as `2GiB`, or on Linux a share such as `90%`", |text| {
+        text.parse::<Limit>().and_then(Limit::bytes).ok().map(Limit::Bytes)
+    });
+    let signal = read("HEAPTALLY_SIGNAL", "a Unix signal that has no handler, such as `USR2`", |text| {
+        sys::signal_number(text).filter(|&signal| sys::SignalCount::of(signal).is_ok())
+    });
+    // Read again, because a path need not be text.
+    let folder = read("HEAPTALLY_OUT", "a folder", |_| std::env::var_os("HEAPTALLY_OUT"));
+    let Some(folder) = folder.or_else(|| (limit.is_some() || signal.is_some()).then(|| "heaptally-out".into())) else {
+        return;
+    };
+    let mut recorder = Recorder::new(folder);
+    (recorder.limit, recorder.signal) = (limit, signal);
+    if let Some(period) = read("HEAPTALLY_PERIOD", "a period such as `10s`", |text| parse_period(text).flatten()) {
+        recorder = recorder.period(period);
+    }
+    if let Some(bytes) = read("HEAPTALLY_DISK", "a size such as `256MiB`", parse_size) {
+        recorder = recorder.disk_budget(bytes);
+    }
+    let parse_symbols = |text: &str| match text.to_ascii_lowercase().as_str() {
+        "resolve" => Some(Symbols::Resolve),
+        "later" => Some(Symbols::Later),
+        _ => None,
+    };
+    if let Some(symbols) = read("HEAPTALLY_SYMBOLS", "`resolve` or `later`", parse_symbols) {
+        recorder = recorder.symbols(symbols);
+    }
+    if let Err(error) = recorder.start() {
+        sys::write_stderr(&format!("heaptally: cannot record: {error}\n"));
+    }
+}
+
+#[cfg(not(feature = "record"))]
+fn start_recorder() {
+    for name in ["HEAPTALLY_OUT", "HEAPTALLY_LIMIT", "HEAPTALLY_SIGNAL"] {
+        read(name, "a build of heaptally with feature `record`", |_| None::<()>);
+    }
+}
+
+#[cfg(feature = "http")]
+fn start_server() {
+    use std::net::{Ipv4Addr, SocketAddr};
+
+    let parse = |text: &str| match text.trim_start_matches("localhost:").parse::<u16>() {
+        Ok(port) => Some(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
+        Err(_) => text.parse().ok(),
+    };
+    let Some(address) = read("HEAPTALLY_HTTP", "a port, or an address such as `0.0.0.0:9464`", parse) else { return };
+    match super::http::serve_on(address) {
+        Ok(server) if address.port() == 0 => {
+            sys::write_stderr(&format!("heaptally: serving on {}\n", server.address()))
+        }
+        Ok(_) => {}
+        Err(error) => sys::write_stderr(&format!("heaptally: ignoring HEAPTALLY_HTTP: {error}\n")),
+    }
+}
+
+#[cfg(not(feature = "http"))]
+fn start_server() {
+    read("HEAPTALLY_HTTP", "a build of heaptally with feature `http`", |_| None::<()>);
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use arc_swap::ArcSwapOption;
@@ -86,14 +86,16 @@ impl Logger {
         if self.period.is_zero() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the logger's period must be more than zero"));
         }
-        if !tally::is_installed() {
-            return Err(io::Error::other(tally::NOT_INSTALLED));
-        }
+        tally::require()?;
         let shared = own(|| Arc::new(Shared { reporter: Mutex::new(self.reporter), latest: ArcSwapOption::empty() }));
         let theirs = shared.clone();
-        let worker = Worker::start("heaptally-log", self.period, move || {
+        let period = self.period;
+        let worker = Worker::start(c"heaptally-log", period, move |_| {
+            let started = Instant::now();
             let report = theirs.report();
             user(|| sink(&report));
+            // After a slow run, rest as long as it took, up to one period.
+            period.saturating_sub(started.elapsed()).max(started.elapsed().min(period))
         })?;
         Ok(LoggerHandle { shared, worker })
     }

@@ -7,7 +7,8 @@
 pub mod project;
 
 use std::io::Read;
-use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::path::Path;
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,9 @@ use libtest_mimic::{Arguments, Trial};
 
 pub type Case = (&'static str, fn());
 pub type Variables = &'static [(&'static str, &'static str)];
+
+/// A name that is syntax in every format.
+pub const HOSTILE: &str = "</script><img src=x onerror=alert(1)> \"a\" 'b' \\n;\n]]> &amp; 12";
 
 /// Lists functions as cases, under their paths.
 #[macro_export]
@@ -24,6 +28,7 @@ macro_rules! cases {
 
 /// Runs every case once in each of the named `settings`. A case whose name has
 /// `program_` in it is no test: other cases start it with [`program`].
+/// One with `tools_` in it needs what `.ci/tools.sh` installs, and is listed as ignored.
 pub fn main(groups: &[&'static [Case]], settings: &[(&'static str, Variables)]) -> ExitCode {
     let cases = groups.iter().flat_map(|group| group.iter());
     if let Ok(name) = std::env::var("TEST_CASE") {
@@ -33,14 +38,15 @@ pub fn main(groups: &[&'static [Case]], settings: &[(&'static str, Variables)]) 
     let mut trials = Vec::new();
     for &(name, _) in cases.filter(|case| !case.0.contains("program_")) {
         for &(setting, variables) in settings {
-            trials.push(Trial::test(format!("{setting}{name}"), move || {
+            let trial = Trial::test(format!("{setting}{name}"), move || {
                 let ran = run(program(name).envs(variables.iter().copied()), Duration::from_secs(120));
                 if ran.status.success() {
                     Ok(())
                 } else {
                     Err(format!("{}\n{}{}", ran.status, ran.stdout, ran.stderr).into())
                 }
-            }));
+            });
+            trials.push(trial.with_ignored_flag(name.contains("tools_")));
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -104,6 +110,35 @@ pub fn run(command: &mut Command, limit: Duration) -> Ran {
 
 pub fn output(command: &mut Command) -> Ran {
     run(command, Duration::from_secs(600))
+}
+
+/// A process that ends when this is dropped.
+pub struct Killed(pub Child);
+
+impl Drop for Killed {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(60), "waited a minute for {what}");
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// The folder of files that all the workspace's tests share.
+pub fn fixtures() -> std::path::PathBuf {
+    Path::new(project::ROOT).ancestors().map(|it| it.join("tests/fixtures")).find(|it| it.exists()).unwrap()
+}
+
+/// What Chromium saw in a page, where it searched for `query`.
+pub fn browse(file: &Path, query: &str) -> serde_json::Value {
+    let seen = output(Command::new("node").arg(fixtures().join("readers/browser.js")).arg(file).arg(query)).ok();
+    serde_json::from_str(&seen.stdout).unwrap()
 }
 
 /// The sites whose location is `line` of the calling file.

@@ -1,7 +1,6 @@
 //! Writes accepted figures into the baseline, and leaves all else in it as it is.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::Path;
 use std::{fs, io};
 
@@ -145,12 +144,5 @@ fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     // A link is followed, and not replaced.
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
-    let temporary = path.with_added_extension(format!("{}.tmp", std::process::id()));
-    let written = fs::File::create(&temporary).and_then(|mut file| {
-        file.write_all(text.as_bytes())?;
-        fs::metadata(&path).map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
-        file.sync_all()?;
-        fs::rename(&temporary, &path)
-    });
-    written.inspect_err(|_| drop(fs::remove_file(&temporary)))
+    crate::sys::replace_file(&path, true, |file| file.write_all(text.as_bytes())).map(drop)
 }

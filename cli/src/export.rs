@@ -1,0 +1,147 @@
+//! `heaptally export`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, ValueEnum};
+use heaptally::__command::Point;
+use heaptally::Snapshot;
+use heaptally::export::nd4j::{LogWriter, Stamp, Subtype};
+use heaptally::export::tensorboard::EventWriter;
+use heaptally::export::tensorflow::MemAllocatorStats;
+use heaptally::export::{self, Symbols};
+
+use crate::input::{Heap, Input, Moment, Sources};
+use crate::output;
+use crate::recording::{self, Recording};
+use crate::symbols::Symbolizer;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A recording, a folder of recordings, a snapshot or a pprof heap profile
+    path: PathBuf,
+    /// What to write
+    #[arg(short, long, value_enum)]
+    format: Format,
+    /// Where to write it: a file, or for TensorBoard a folder [default: standard output]
+    #[arg(short, long, value_name = "PATH", required_if_eq_any = [("format", "tensorboard"), ("format", "nd4j")])]
+    out: Option<PathBuf>,
+    /// Which moment of a recording
+    #[arg(long, value_enum, default_value = "peak")]
+    at: Moment,
+    /// What a frame's width stands for, in `folded` and `svg`
+    #[arg(long, value_enum, default_value = "live-bytes")]
+    measure: Measure,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// A gzipped heap profile, for `go tool pprof`
+    Pprof,
+    /// Folded stacks, one a line
+    Folded,
+    /// A flame graph
+    Svg,
+    /// A snapshot with its symbols, which opens without the binary
+    Json,
+    /// TensorFlow's MemAllocatorStats
+    Tensorflow,
+    /// An event file with every snapshot of a recording; a step is a millisecond
+    Tensorboard,
+    /// A UI log with the series and lifetimes of a recording
+    Nd4j,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Measure {
+    LiveBytes,
+    LiveBlocks,
+    AllocatedBytes,
+    AllocatedBlocks,
+}
+
+pub fn run(Arguments { path, format, out, at, measure, sources }: &Arguments) -> Result<()> {
+    let symbolizer = &mut sources.symbolizer()?;
+    let input = sources.open(path, symbolizer)?;
+    let mut points = Vec::new();
+    match (&input, format, out) {
+        (Input::Recording(recording), Format::Tensorboard, Some(out)) => {
+            return tensorboard(recording, out, symbolizer);
+        }
+        (Input::Recording(recording), Format::Nd4j, Some(out)) => return nd4j(recording, out, symbolizer),
+        (Input::Recording(recording), ..) => points.clone_from(&recording.points),
+        _ => {}
+    }
+    let heap = input.at(*at, symbolizer)?;
+    symbolizer.check()?;
+    let measure = match measure {
+        Measure::LiveBytes => export::Measure::LiveBytes,
+        Measure::LiveBlocks => export::Measure::LiveBlocks,
+        Measure::AllocatedBytes => export::Measure::AllocatedBytes,
+        Measure::AllocatedBlocks => export::Measure::AllocatedBlocks,
+    };
+    let mut bytes = Vec::new();
+    match (format, &heap) {
+        (Format::Pprof, _) => heap.profile().write_pprof(&mut bytes)?,
+        (Format::Folded, _) => heap.profile().write_folded(&mut bytes, measure)?,
+        (Format::Svg, _) => heap.profile().write_flame_graph(&mut bytes, measure)?,
+        (Format::Json, Heap::Snapshot(snapshot)) => snapshot.write_json(&mut bytes, Symbols::Resolve)?,
+        (Format::Tensorflow, Heap::Snapshot(snapshot)) => allocator_stats(snapshot, &points).write(&mut bytes)?,
+        (Format::Json | Format::Tensorflow, _) => {
+            bail!("a pprof profile has no counters or blocks, and this format needs them")
+        }
+        (Format::Tensorboard | Format::Nd4j, _) => bail!("this format holds a series, so it takes a recording"),
+    }
+    match out {
+        Some(out) => output::write_file(out, path, &bytes),
+        None if matches!(format, Format::Pprof | Format::Tensorflow) && io::stdout().is_terminal() => {
+            bail!("this format is binary; name a file with --out")
+        }
+        None => Ok(io::stdout().write_all(&bytes)?),
+    }
+}
+
+/// The fragmentation is that of the point written with the snapshot, or just after it.
+fn allocator_stats(snapshot: &Snapshot, points: &[Point]) -> MemAllocatorStats {
+    let point = points.iter().find(|point| point.allocs >= snapshot.stats().num_allocs);
+    let ratio =
+        point.and_then(|point| Some(1.0 - point.live as f32 / point.committed.filter(|&it| it > point.live)? as f32));
+    let stats = MemAllocatorStats::from(snapshot.stats()).with_bytes_in_use(snapshot.bytes_in_use() as i64);
+    stats.with_fragmentation_metric(ratio.unwrap_or(0.0))
+}
+
+fn tensorboard(recording: &Recording, folder: &Path, symbolizer: &mut Symbolizer) -> Result<()> {
+    let mut events = EventWriter::create(folder)?;
+    for (_, file) in &recording.snapshots {
+        if let Some(snapshot) = recording::load(file, symbolizer)? {
+            events.snapshot(recording.time_of(&snapshot).as_millis() as u64, &snapshot)?;
+        }
+    }
+    Ok(())
+}
+
+fn nd4j(recording: &Recording, path: &Path, symbolizer: &mut Symbolizer) -> Result<()> {
+    let last = recording.at(Moment::End, symbolizer)?;
+    let mut log = LogWriter::create(path).context("cannot start a new log")?;
+    log.start_events()?;
+    let mut stamp = Stamp::now(0, 0).about(Subtype::PROFILING);
+    for (iteration, point) in (0..).zip(&recording.points) {
+        (stamp.iteration, stamp.timestamp) =
+            (iteration, recording.header.started_unix_ms.saturating_add(point.ms) as i64);
+        let series = [
+            ("live_bytes", Some(point.live)),
+            ("committed_bytes", point.committed),
+            ("resident_bytes", point.resident),
+        ];
+        for (name, bytes) in series.into_iter().filter_map(|(name, bytes)| Some((name, bytes?))) {
+            log.register_name(name)?;
+            log.write_scalar(name, &stamp, bytes as f64)?;
+        }
+    }
+    log.register_name("lifetime_nanoseconds")?;
+    log.write_histogram("lifetime_nanoseconds", &stamp, &last.lifetimes().into())?;
+    Ok(())
+}

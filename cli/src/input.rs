@@ -1,0 +1,134 @@
+//! Opens whatever a PATH is.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, ValueEnum};
+use heaptally::__command::{self as internal, SERIES};
+use heaptally::export::{Profile, Symbols};
+use heaptally::{Site, Snapshot};
+
+use crate::output::note;
+use crate::recording::{self, Recording};
+use crate::symbols::Symbolizer;
+
+#[derive(Args)]
+pub struct Sources {
+    /// The program, a library or a split debug file to take symbols from, if it is no longer
+    /// where it ran. Its build id must be the recorded one. May be given more than once
+    #[arg(long, value_name = "FILE")]
+    binary: Vec<PathBuf>,
+    /// Which process to take from a folder of recordings [default: the newest]
+    #[arg(long)]
+    pid: Option<u32>,
+}
+
+/// A moment of a recording.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Moment {
+    /// When the most bytes were live
+    Peak,
+    /// The newest snapshot: the one at exit, unless the program was killed
+    End,
+    /// The first snapshot
+    First,
+    /// The last time that it crossed its limit
+    Limit,
+}
+
+pub enum Input {
+    Recording(Recording),
+    Heap(Heap),
+}
+
+/// A heap at one moment.
+pub enum Heap {
+    Snapshot(Box<Snapshot>),
+    Profile(Profile),
+}
+
+impl Sources {
+    pub fn symbolizer(&self) -> Result<Symbolizer> {
+        Symbolizer::new(&self.binary)
+    }
+
+    pub fn open(&self, path: &Path, symbolizer: &mut Symbolizer) -> Result<Input> {
+        if path.join(SERIES).is_file() {
+            return Recording::open(path).map(Input::Recording);
+        }
+        if path.is_dir() {
+            return self.choose(path).map(Input::Recording);
+        }
+        if path.ends_with(SERIES) {
+            return Recording::open(&path.with_file_name(".")).map(Input::Recording);
+        }
+        let resolve: internal::Resolve<'_> = &mut |module, address| symbolizer.resolve(module, address);
+        let read = fs::read(path).and_then(|bytes| {
+            let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+            // A bare protobuf message may start with bytes that look like white space and a brace.
+            if text.trim_ascii_start().starts_with(b"{") && !text.iter().take(64).any(|&byte| byte < b'\t') {
+                internal::read_snapshot(text, resolve).map(Heap::from)
+            } else {
+                internal::read_profile(&bytes, resolve).map(Heap::Profile)
+            }
+        });
+        read.map(Input::Heap).with_context(|| format!("cannot read {} as a snapshot or a heap profile", path.display()))
+    }
+
+    fn choose(&self, folder: &Path) -> Result<Recording> {
+        let opened = recording::all_in(folder)?.into_iter().map(|path| Recording::open(&path));
+        let mut all: Vec<Recording> =
+            opened.filter_map(|it| it.inspect_err(|error| note(format_args!("{error:#}"))).ok()).collect();
+        all.retain(|recording| self.pid.is_none_or(|pid| pid == recording.header.pid));
+        let count = all.len();
+        let Some(newest) = all.into_iter().max_by_key(|recording| recording.header.started_unix_ms) else {
+            let of = self.pid.map(|pid| format!(" of process {pid}")).unwrap_or_default();
+            bail!("{} has no recording{of} that can be read", folder.display());
+        };
+        if count > 1 {
+            note(format_args!("taking the newest of {count} recordings, {}", newest.path.display()));
+        }
+        Ok(newest)
+    }
+}
+
+impl Input {
+    pub fn at(self, moment: Moment, symbolizer: &mut Symbolizer) -> Result<Heap> {
+        match self {
+            Self::Recording(recording) => recording.at(moment, symbolizer).map(Heap::from),
+            Self::Heap(heap) => Ok(heap),
+        }
+    }
+}
+
+impl From<Snapshot> for Heap {
+    fn from(snapshot: Snapshot) -> Self {
+        Self::Snapshot(Box::new(snapshot))
+    }
+}
+
+impl Heap {
+    pub fn profile(&self) -> Profile {
+        match self {
+            Self::Snapshot(snapshot) => snapshot.profile(Symbols::Resolve),
+            Self::Profile(profile) => profile.clone(),
+        }
+    }
+
+    /// With those that hold nothing any more.
+    pub fn all_sites(&self) -> &[Site] {
+        match self {
+            Self::Snapshot(snapshot) => snapshot.all_sites(),
+            Self::Profile(profile) => profile.sites(),
+        }
+    }
+
+    /// Exact for a snapshot, and the sum of the samples for a profile.
+    pub fn live_bytes(&self) -> f64 {
+        match self {
+            Self::Snapshot(snapshot) => snapshot.bytes_in_use() as f64,
+            Self::Profile(profile) => profile.samples().iter().map(|sample| sample.live_bytes().value).sum(),
+        }
+    }
+}

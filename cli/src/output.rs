@@ -1,0 +1,35 @@
+//! Standard output, standard error and files.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use heaptally::__command::text::Plain;
+use serde_json::Value;
+
+/// A message on standard error. It may quote a file, so control characters are escaped.
+pub fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "heaptally: {}", Plain(&message.to_string()));
+}
+
+pub fn print(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout().lock(), "{text}")?)
+}
+
+/// Prints an object after its `format` and `version`.
+pub fn print_json(format: &str, mut object: Value) -> Result<()> {
+    (object["format"], object["version"]) = (format.into(), 1.into());
+    print(format_args!("{object:#}"))
+}
+
+/// Writes `bytes` to `path`, unless that is the `input` or one of its files.
+pub fn write_file(path: &Path, input: &Path, bytes: &[u8]) -> Result<()> {
+    if let (Ok(output), Ok(input)) = (fs::canonicalize(path), fs::canonicalize(input))
+        && (output == input || output.starts_with(input) && crate::recording::is_part(&output))
+    {
+        bail!("{} is an input, and would be lost", path.display());
+    }
+    fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+}

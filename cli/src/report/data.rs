@@ -1,0 +1,176 @@
+//! What the page shows, as the `Page` type in `page/types.d.ts`.
+
+use anyhow::Result;
+use heaptally::__command::text::{Bytes, Holding, Lines, Signed, Time, Where};
+use heaptally::__command::{self as internal, Owner, Point};
+use heaptally::export::{Profile, Symbols};
+use heaptally::{Frame, Sampling, Site, Snapshot, Suspect};
+use serde_json::{Value, json};
+
+use super::flame::{Tree, name_and_place};
+use super::tables;
+use crate::input::{Heap, Moment};
+use crate::recording::Recording;
+use crate::symbols::Symbolizer;
+use crate::top::Rank;
+
+const MOST_SUSPECTS: usize = 10;
+
+fn view(tree: &mut Tree, name: &str, note: String, profile: &Profile, sites: &[Site], by: Rank) -> Value {
+    let sizes = tree.add(profile, |it| if by == Rank::Live { it.live_bytes() } else { it.allocated_bytes() }.value);
+    json!({ "name": name, "note": note, "sizes": sizes, "lines": tables::lines(sites, by) })
+}
+
+fn allocations_view(tree: &mut Tree, profile: &Profile, sites: &[Site]) -> Value {
+    view(tree, "All allocations", "Every byte allocated, freed or not".into(), profile, sites, Rank::Allocated)
+}
+
+pub fn of_recording(recording: &Recording, symbolizer: &mut Symbolizer) -> Result<Value> {
+    let (peak, end) = (recording.at(Moment::Peak, symbolizer)?, recording.at(Moment::End, symbolizer)?);
+    let (trend, mut tree) = (recording.trend(symbolizer)?, Tree::default());
+    let when = |snapshot: &Snapshot| Time(recording.time_of(snapshot));
+    let live =
+        |snapshot: &Snapshot| format!("{} live, {} into the run", Bytes(snapshot.bytes_in_use()), when(snapshot));
+    let (at_peak, at_end) = (peak.profile(Symbols::Resolve), end.profile(Symbols::Resolve));
+    let ending = if recording.has_exited() { ", as the program exited" } else { ", in the last snapshot" };
+    let mut views = vec![
+        view(&mut tree, "At peak", live(&peak), &at_peak, peak.sites(), Rank::Live),
+        view(&mut tree, "At end", live(&end) + ending, &at_end, end.sites(), Rank::Live),
+    ];
+    if let Some((middle, latest)) = &trend.stretch {
+        let (diff, grown) =
+            (latest.diff(middle), latest.profile(Symbols::Resolve).diff(&middle.profile(Symbols::Resolve)));
+        let note = format!(
+            "What grew from {} to {}, while the heap changed by {}",
+            when(middle),
+            when(latest),
+            Signed(diff.net_bytes() as f64)
+        );
+        views.push(view(&mut tree, "Growth", note, &grown, diff.sites(), Rank::Live));
+    }
+    views.push(allocations_view(&mut tree, &at_end, end.all_sites()));
+
+    let running = trend.stretch.as_ref().map_or(&end, |(_, latest)| latest);
+    let mut page = details(&peak, running, &end);
+    let state = if !trend.suspects.is_empty() || trend.growth_outside_heap.is_some() {
+        "bad"
+    } else if trend.is_judged {
+        "good"
+    } else {
+        "unknown"
+    };
+    let column = |value: fn(&Point) -> Option<u64>| recording.points.iter().map(value).collect::<Vec<Option<u64>>>();
+    let ended = if recording.has_exited() { "exited" } else { "was killed, or still runs" };
+    let date = humantime::format_rfc3339_seconds(internal::date(&end));
+    page["title"] = recording.header.program.as_str().into();
+    page["subtitle"] =
+        format!("Process {}, {} recorded up to {date}; it {ended}", recording.header.pid, Time(recording.duration()))
+            .into();
+    page["facts"] =
+        facts(recording.peak_bytes(), &end, recording.points.iter().filter_map(|point| point.resident).max());
+    page["verdict"] = json!({
+        "state": state,
+        "text": trend.verdict(),
+        "note": trend.outside_heap_note(),
+        "suspects": trend.suspects.iter().take(MOST_SUSPECTS).map(suspect).collect::<Value>(),
+    });
+    page["series"] = json!({
+        "ms": column(|point| Some(point.ms)),
+        "live": column(|point| Some(point.live)),
+        "committed": column(|point| point.committed),
+        "resident": column(|point| point.resident),
+        "limit": recording.header.limit_bytes,
+        "peak": [recording.time_of(&peak).as_millis() as u64, peak.bytes_in_use()],
+    });
+    (page["views"], page["tree"]) = (views.into(), tree.into_json());
+    Ok(page)
+}
+
+pub fn of_heap(name: &str, heap: &Heap) -> Value {
+    let (profile, mut tree, live) = (heap.profile(), Tree::default(), Bytes(heap.live_bytes() as u64));
+    let mut page = match heap {
+        Heap::Snapshot(snapshot) => {
+            let mut page = details(snapshot, snapshot, snapshot);
+            page["subtitle"] =
+                format!("A snapshot of {}", humantime::format_rfc3339_seconds(internal::date(snapshot))).into();
+            page["facts"] = facts(snapshot.stats().peak_bytes_in_use, snapshot, None);
+            page
+        }
+        Heap::Profile(profile) => json!({
+            "subtitle": "A pprof heap profile",
+            "facts": [["Live", live.to_string()], ["Stacks", profile.sites().len().to_string()]],
+            "histograms": [],
+            "tables": tables::labels(profile).into_iter().flatten().collect::<Value>(),
+            "notes": [],
+        }),
+    };
+    page["title"] = name.into();
+    page["verdict"] =
+        json!({ "state": "unknown", "text": "One moment cannot show growth; a recording can", "suspects": [] });
+    page["views"] = json!([
+        view(&mut tree, "Live", format!("{live} live"), &profile, heap.all_sites(), Rank::Live),
+        allocations_view(&mut tree, &profile, heap.all_sites()),
+    ]);
+    page["tree"] = tree.into_json();
+    page
+}
+
+fn facts(peak_bytes: u64, end: &Snapshot, most_resident: Option<u64>) -> Value {
+    let stats = end.stats();
+    let facts = [
+        ("Peak", Some(Bytes(peak_bytes).to_string())),
+        ("Live at end", Some(Bytes(end.bytes_in_use()).to_string())),
+        ("Most resident", most_resident.map(|bytes| Bytes(bytes).to_string())),
+        ("Allocated", Some(Bytes(stats.bytes_allocated).to_string())),
+        ("Allocations", Some(stats.num_allocs.to_string())),
+    ];
+    facts.into_iter().filter_map(|(name, value)| Some(json!([name, value?]))).collect()
+}
+
+/// A peak snapshot has no external buffers, and only the last has the whole run's totals.
+fn details(peak: &Snapshot, running: &Snapshot, end: &Snapshot) -> Value {
+    let on_heap = peak.devices().iter().filter(|total| !total.external);
+    let tables = [
+        tables::tensors("Tensors", peak.buffers().iter()),
+        tables::tensors("Buffers outside the heap", running.external().iter()),
+        tables::devices(on_heap.chain(running.devices().iter().filter(|total| total.external))),
+        tables::tags(peak),
+        tables::threads(end.threads()),
+    ];
+    let mut notes = Lines::default();
+    match end.sampling() {
+        Sampling::All => notes.line(format_args!("Every block was tracked, so all figures are exact.")),
+        Sampling::Every(bytes) => notes.line(format_args!(
+            "Totals are exact. Small blocks were sampled once in {}, so figures marked ~ are estimates, with their standard error.",
+            Bytes(bytes)
+        )),
+        _ => notes.line(format_args!("Totals are exact. Sampling was off, so lines account only for large blocks and tensors.")),
+    }
+    if !std::ptr::eq(peak, end) {
+        notes.line(format_args!("Ages, tensors and tags are those at the peak."));
+    }
+    notes.dropped(end.overhead());
+    notes.missing_lines(peak.sites());
+    let histograms = [tables::ages(peak.buffers()), tables::lifetimes(end.lifetimes())];
+    json!({
+        "histograms": histograms.into_iter().flatten().collect::<Value>(),
+        "tables": tables.into_iter().flatten().collect::<Value>(),
+        "notes": notes.0.lines().collect::<Value>(),
+    })
+}
+
+fn suspect(suspect: &Suspect) -> Value {
+    let (site, rate) = (suspect.site(), suspect.bytes_per_second());
+    let (name, place) = internal::headline(site).map(name_and_place).unwrap_or_default();
+    let part = |site: &Site| format!("{} {}", Holding { site, signed: false }, Where(site));
+    let is_shown = |frame: &&Frame| internal::owner(frame) != Owner::Runtime;
+    json!({
+        "rate": rate.value,
+        "about": rate.std_error > 0.0,
+        "name": name,
+        "place": place,
+        "holding": Holding { site, signed: false }.to_string(),
+        "parts": suspect.parts().iter().take(if suspect.parts().len() > 1 { 6 } else { 0 }).map(part).collect::<Value>(),
+        "stack": site.frames().iter().filter(is_shown).map(Frame::to_string).collect::<Value>(),
+    })
+}

@@ -1,0 +1,53 @@
+//! `heaptally report`: one HTML file with its data, style and code inside.
+
+mod data;
+mod flame;
+mod tables;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::Value;
+
+use crate::input::{Input, Sources};
+use crate::output;
+
+const PAGE: &str = include_str!("page/page.html");
+const STYLE: &str = include_str!("page/style.css");
+const CODE: [&str; 5] = [
+    include_str!("page/elements.js"),
+    include_str!("page/charts.js"),
+    include_str!("page/tree.js"),
+    include_str!("page/flame.js"),
+    include_str!("page/main.js"),
+];
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A recording, a folder of recordings, a snapshot or a pprof heap profile
+    path: PathBuf,
+    /// The file to write
+    #[arg(short, long, value_name = "FILE", default_value = "heaptally-report.html")]
+    out: PathBuf,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+pub fn run(Arguments { path, out, sources }: &Arguments) -> Result<()> {
+    let symbolizer = &mut sources.symbolizer()?;
+    let data = match sources.open(path, symbolizer)? {
+        Input::Recording(recording) => data::of_recording(&recording, symbolizer)?,
+        Input::Heap(heap) => data::of_heap(&path.file_name().unwrap_or_default().to_string_lossy(), &heap),
+    };
+    symbolizer.check()?;
+    output::write_file(out, path, page(&data).as_bytes())?;
+    output::note(format_args!("wrote {}", out.display()));
+    Ok(())
+}
+
+/// Users' text is only ever in the data, which goes in last. With no `<` there, nothing can end its element.
+fn page(data: &Value) -> String {
+    let page = PAGE.replacen("/*STYLE*/", STYLE, 1).replacen("/*CODE*/", &CODE.concat(), 1);
+    page.replacen("/*DATA*/", &data.to_string().replace('<', r"\u003c"), 1)
+}

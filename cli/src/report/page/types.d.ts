@@ -1,0 +1,65 @@
+// The data that `report/data.rs` puts in the page.
+
+type Kind = "user" | "library" | "runtime" | "label";
+type Frame = [name: string, place: string, fullName: string, kind: Kind];
+
+interface Table {
+  title: string;
+  columns: string[];
+  /** How many columns hold text. The next has the size. */
+  text: number;
+  rows: [size: number, cells: string[]][];
+  hidden: number;
+}
+
+interface Bins {
+  title: string;
+  unit: "bytes" | "blocks";
+  bins: [label: string, size: number][];
+}
+
+interface Series {
+  ms: number[];
+  live: number[];
+  committed: (number | null)[];
+  resident: (number | null)[];
+  limit: number | null;
+  peak: [ms: number, bytes: number];
+}
+
+interface Suspect {
+  rate: number;
+  about: boolean;
+  name: string;
+  place: string;
+  holding: string;
+  parts: string[];
+  stack: string[];
+}
+
+interface View {
+  name: string;
+  note: string;
+  /** A node and its own bytes, in turn. */
+  sizes: number[];
+  lines: Table | null;
+}
+
+interface Stacks {
+  frames: Frame[];
+  /** From node 1 on: how far back its parent is, and its frame, in turn. */
+  nodes: number[];
+}
+
+interface Page {
+  title: string;
+  subtitle: string;
+  facts: [name: string, value: string][];
+  verdict: { state: "bad" | "good" | "unknown"; text: string; note?: string | null; suspects: Suspect[] };
+  series?: Series;
+  views: View[];
+  tree: Stacks;
+  histograms: Bins[];
+  tables: Table[];
+  notes: string[];
+}

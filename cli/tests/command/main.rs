@@ -1,0 +1,51 @@
+//! The recorder and the command, on real processes. This binary is the recorded program too.
+
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
+mod commands;
+#[path = "../../../tests/common/mod.rs"]
+mod common;
+mod programs;
+mod recorder;
+mod report;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use serde_json::Value;
+
+heaptally::install!();
+
+fn main() -> ExitCode {
+    common::main(&[commands::CASES, programs::CASES, recorder::CASES, report::CASES], &[("", &[])])
+}
+
+/// The command, with `args` split at spaces and then `paths`.
+fn heaptally(args: &str, paths: &[&dyn AsRef<OsStr>]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_heaptally"));
+    common::without_our_variables(&mut command).args(args.split(' ')).args(paths);
+    command
+}
+
+fn json(args: &str, paths: &[&dyn AsRef<OsStr>]) -> Value {
+    serde_json::from_str(&common::output(&mut heaptally(args, paths)).ok().stdout).unwrap()
+}
+
+/// The files in a folder that are not hidden or temporary, in order.
+fn files(folder: &Path) -> Vec<PathBuf> {
+    let all = std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let is_shown = |path: &PathBuf| {
+        !path.file_name().unwrap().to_str().unwrap().starts_with('.') && path.extension() != Some("tmp".as_ref())
+    };
+    let mut files: Vec<PathBuf> = all.filter(is_shown).collect();
+    files.sort();
+    files
+}
+
+/// Runs one of the programs to its end with these variables, and returns the folder that it recorded into.
+fn record(test: &str, program: &str, variables: &[(&str, &str)]) -> PathBuf {
+    let folder = common::project::scratch(test);
+    common::output(common::program(program).env("HEAPTALLY_OUT", &folder).envs(variables.iter().copied())).ok();
+    folder
+}

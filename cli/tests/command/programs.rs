@@ -1,0 +1,54 @@
+//! The programs that are recorded.
+
+use std::io::BufRead;
+use std::thread;
+use std::time::Duration;
+
+use heaptally::tensor::{self, External};
+
+use crate::common::project::line_of;
+use crate::common::{Case, HOSTILE, eventually};
+use crate::{block, cases, files};
+
+pub const CASES: &[Case] = cases![program_leaks, program_churns, program_exits, program_follows_orders];
+
+pub fn line(marker: &str) -> usize {
+    line_of(include_str!("programs.rs"), &format!("// {marker}"))
+}
+
+/// Leaks until twelve snapshots have seen it do so, after one spike. With `STEADY` it leaks nothing.
+fn program_leaks() {
+    let (folder, leaks) = (std::env::var("HEAPTALLY_OUT").unwrap(), std::env::var("STEADY").is_err());
+    let weights = heaptally::tag(HOSTILE, || block!(8 << 20)); // weights
+    tensor::label(&weights, HOSTILE);
+    let _on_gpu = External::new("cuda:0", 1 << 30, "kv");
+    thread::Builder::new().name("</script><img ".into()).spawn(|| drop(block!(9))).unwrap().join().unwrap();
+    drop(block!(512 << 20)); // spike
+    let mut kept = Vec::with_capacity(4000);
+    eventually("snapshots", || {
+        kept.push(block!(1 << 16)); // leak
+        kept.truncate(if leaks { usize::MAX } else { 1 });
+        files(folder.as_ref()).first().is_some_and(|run| files(run).len() >= 14)
+    });
+}
+
+fn program_churns() {
+    let mut kept = vec![Vec::new(); 500];
+    for step in 0.. {
+        kept[step % 500] = block!(100 + step % 100_000);
+    }
+}
+
+fn program_exits() {
+    let _kept = block!(std::env::var("MIB").map_or(1, |mib| mib.parse().unwrap()) << 20); // kept
+    thread::sleep(Duration::from_millis(std::env::var("MS").map_or(0, |ms| ms.parse().unwrap())));
+    std::process::exit(std::env::var("STATUS").map_or(0, |status| status.parse().unwrap()));
+}
+
+/// Says that it is ready, and takes each line as mebibytes to add.
+fn program_follows_orders() {
+    println!("ready");
+    for order in std::io::stdin().lock().lines() {
+        std::mem::forget(std::hint::black_box(vec![1_u8; order.unwrap().parse::<usize>().unwrap() << 20])); // ordered
+    }
+}

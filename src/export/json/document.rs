@@ -1,0 +1,146 @@
+//! The fields of a snapshot file. They are apart from the public types, which may change while these may not.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::snapshot::origin::{Crates, Home};
+use crate::snapshot::{DeviceTotal, Overhead, Stats, Symbol, ThreadStats};
+
+pub(super) const SNAPSHOT: &str = "heaptally-snapshot";
+
+/// Defines a document with the same fields as a type, and the conversions between them.
+macro_rules! mirror {
+    ($($doc:ident of $type:ident { $($(#[$attribute:meta])? $field:ident: $kind:ty),* $(,)? })*) => {$(
+        #[derive(Clone, Serialize, Deserialize)]
+        pub(crate) struct $doc {
+            $($(#[$attribute])? $field: $kind),*
+        }
+
+        impl From<$type> for $doc {
+            fn from($type { $($field),* }: $type) -> Self {
+                Self { $($field),* }
+            }
+        }
+
+        impl From<$doc> for $type {
+            fn from($doc { $($field),* }: $doc) -> Self {
+                Self { $($field),* }
+            }
+        }
+    )*};
+}
+
+mirror! {
+    StatsDoc of Stats {
+        num_allocs: u64, num_frees: u64, num_reallocs: u64, bytes_allocated: u64,
+        bytes_in_use: u64, blocks_in_use: u64, peak_bytes_in_use: u64, largest_alloc_size: u64,
+    }
+    OverheadDoc of Overhead {
+        own_bytes: u64, symbol_bytes: u64, dropped_blocks: u64, dropped_stacks: u64, dropped_tags: u64,
+    }
+    ThreadDoc of ThreadStats {
+        name: Option<Arc<str>>, id: Option<u64>, threads: u64,
+        num_allocs: u64, num_frees: u64, bytes_allocated: u64, net_bytes: i64,
+    }
+    DeviceDoc of DeviceTotal { device: String, external: bool, buffers: u64, bytes: u64, peak_bytes: Option<u64> }
+    HomeDoc of Home { file: String, package: Option<String>, workspace: Option<String>, heaptally: Option<String> }
+    CratesDoc of Crates { home: Option<String>, named: Vec<String> }
+    SymbolDoc of Symbol { function: Option<String>, file: Option<String>, line: Option<u32> }
+}
+
+pub(super) fn all_into<A: Clone + Into<B>, B>(items: &[A]) -> Vec<B> {
+    items.iter().cloned().map(Into::into).collect()
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SnapshotDoc {
+    pub(super) unix_ms: u64,
+    pub(super) clock_ns: u64,
+    pub(super) installed: bool,
+    pub(super) at_peak: bool,
+    pub(super) bytes_in_use: u64,
+    pub(super) stats: StatsDoc,
+    pub(super) sampling: SamplingDoc,
+    pub(super) overhead: OverheadDoc,
+    pub(super) threads: Vec<ThreadDoc>,
+    pub(super) devices: Vec<DeviceDoc>,
+    /// The lowest value and the blocks of each bucket.
+    pub(super) sizes: Vec<(u64, f64)>,
+    pub(super) lifetimes_ns: Vec<(u64, f64)>,
+    pub(super) home: HomeDoc,
+    pub(super) crates: CratesDoc,
+    pub(super) modules: Vec<ModuleDoc>,
+    pub(super) calls: Vec<CallDoc>,
+    pub(super) stacks: Vec<StackDoc>,
+    pub(super) tags: Vec<Arc<str>>,
+    pub(super) tensors: Vec<TensorDoc>,
+    pub(super) buffers: Vec<BufferDoc>,
+    pub(super) external: Vec<BufferDoc>,
+    pub(super) handles: Vec<BufferDoc>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum SamplingDoc {
+    Every(u64),
+    All,
+    Off,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct ModuleDoc {
+    pub(super) path: String,
+    pub(super) build_id: Option<String>,
+    pub(super) start: u64,
+    pub(super) end: u64,
+    pub(super) file_offset: u64,
+    pub(super) bias: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct CallDoc {
+    pub(super) address: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) module: Option<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) frames: Vec<SymbolDoc>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StackDoc {
+    pub(super) calls: Vec<u64>,
+    /// Bytes, their variance, blocks and their variance.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) allocated: [f64; 4],
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct TensorDoc {
+    pub(super) name: String,
+    pub(super) shape: Vec<usize>,
+    pub(super) dtype: String,
+    pub(super) device: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) view: Option<(u64, u64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct BufferDoc {
+    pub(super) address: u64,
+    pub(super) size: u64,
+    pub(super) born_ns: u64,
+    pub(super) weight: f32,
+    pub(super) thread: u32,
+    pub(super) stack: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) tag: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) tensor: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) seen_at_label: bool,
+}

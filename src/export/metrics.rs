@@ -1,0 +1,117 @@
+//! The heap's figures as text for Prometheus. Feature `http` serves them.
+//!
+//! ```
+//! use heaptally::export::metrics::{self, Dialect};
+//!
+//! heaptally::install!();
+//!
+//! # fn main() -> std::io::Result<()> {
+//! let mut text = Vec::new();
+//! metrics::write(&mut text, Dialect::OpenMetrics)?;
+//! assert!(String::from_utf8_lossy(&text).contains("\nheaptally_live_bytes "));
+//! # Ok(())
+//! # }
+//! ```
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::Mutex;
+
+use crate::{engine, snapshot, sys, tally};
+
+/// How many values a label takes in the life of a process, and how many bytes each may have.
+const MOST_VALUES: usize = 32;
+const MOST_VALUE_BYTES: usize = 128;
+const OTHER: &str = "(other)";
+
+/// Which of the two text formats to write. They name counters differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// OpenMetrics 1.0.
+    OpenMetrics,
+    /// The older format of Prometheus, which `promtool check metrics` reads.
+    Prometheus,
+}
+
+impl Dialect {
+    /// Its `Content-Type`.
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::OpenMetrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            Self::Prometheus => "text/plain; version=0.0.4; charset=utf-8",
+        }
+    }
+}
+
+/// The values that a label has had. The first ones stay, so that no series comes and goes with its rank.
+struct Label(&'static str, Mutex<Vec<String>>);
+
+static TAG: Label = Label("tag", Mutex::new(Vec::new()));
+static DEVICE: Label = Label("device", Mutex::new(Vec::new()));
+
+impl Label {
+    fn series<'a>(&self, sizes: impl Iterator<Item = (&'a str, f64)>) -> Vec<(String, f64)> {
+        let mut sums: BTreeMap<&str, f64> = BTreeMap::new();
+        engine::without_fork(|| {
+            let mut known = sys::lock(&self.1);
+            for (name, size) in sizes {
+                let name = &name[..name.floor_char_boundary(MOST_VALUE_BYTES)];
+                let is_new = !known.iter().any(|other| other == name);
+                let has_room = known.len() < MOST_VALUES && !name.is_empty();
+                if is_new && has_room {
+                    known.push(name.to_owned());
+                }
+                *sums.entry(if is_new && !has_room { OTHER } else { name }).or_default() += size;
+            }
+        });
+        let quoted = |name: &str| name.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+        sums.into_iter().map(|(name, size)| (format!("{{{}=\"{}\"}}", self.0, quoted(name)), size.round())).collect()
+    }
+}
+
+/// Writes the figures as they are now. It resolves no symbols.
+///
+/// # Errors
+/// If heaptally is not the global allocator, and those of `writer`.
+pub fn write(writer: impl Write, dialect: Dialect) -> io::Result<()> {
+    tally::require()?;
+    super::emit(writer, |out| {
+        let snapshot = snapshot::snapshot_of(|record| record.context.tag != 0 || record.label.is_some());
+        let (stats, overhead, tags) = (snapshot.stats(), snapshot.overhead(), snapshot.tags());
+        let one = |value: u64| vec![(String::new(), value as f64)];
+        let known = |value: Option<u64>| value.map(one).unwrap_or_default();
+        let devices = |external: bool| {
+            let totals = snapshot.devices().iter().filter(|total| total.external == external);
+            DEVICE.series(totals.map(|total| (total.device.as_str(), total.bytes as f64)))
+        };
+        let by_tag = TAG.series(tags.iter().map(|tag| (&*tag.name, tag.live_bytes.value)));
+        let families = [
+            ("live_bytes", "Bytes allocated and not yet freed.", one(stats.bytes_in_use)),
+            ("live_blocks", "Blocks allocated and not yet freed.", one(stats.blocks_in_use)),
+            ("peak_bytes", "The most live bytes at once.", one(stats.peak_bytes_in_use)),
+            ("largest_allocation_bytes", "The largest single allocation.", one(stats.largest_alloc_size)),
+            ("allocations_total", "Allocations, reallocations included.", one(stats.num_allocs)),
+            ("frees_total", "Frees, reallocations included.", one(stats.num_frees)),
+            ("reallocations_total", "Reallocations.", one(stats.num_reallocs)),
+            ("allocated_bytes_total", "Bytes ever allocated.", one(stats.bytes_allocated)),
+            ("committed_bytes", "Bytes that the allocator holds.", known(snapshot::held_bytes())),
+            ("resident_bytes", "The resident size of the process.", known(sys::resident().map(|size| size.total))),
+            ("own_bytes", "Bytes that heaptally holds for itself.", one(overhead.own_bytes + overhead.symbol_bytes)),
+            ("dropped_blocks_total", "Blocks that heaptally had no memory to track.", one(overhead.dropped_blocks)),
+            ("tag_live_bytes", "Estimated live bytes by tag.", by_tag),
+            ("tensor_bytes", "Bytes of labelled tensors on the heap.", devices(false)),
+            ("external_bytes", "Bytes of external buffers.", devices(true)),
+        ];
+        for (name, help, series) in families.into_iter().filter(|(_, _, series)| !series.is_empty()) {
+            let (family, kind) = match name.strip_suffix("_total") {
+                Some(family) if dialect == Dialect::OpenMetrics => (family, "counter"),
+                Some(_) => (name, "counter"),
+                None => (name, "gauge"),
+            };
+            writeln!(out, "# HELP heaptally_{family} {help}\n# TYPE heaptally_{family} {kind}")?;
+            series.iter().try_for_each(|(labels, value)| writeln!(out, "heaptally_{name}{labels} {value}"))?;
+        }
+        if dialect == Dialect::OpenMetrics { writeln!(out, "# EOF") } else { Ok(()) }
+    })
+}

@@ -1,0 +1,169 @@
+//! A small HTTP/1.1 server: one request a connection, all in our own memory.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::Response;
+use crate::engine::own;
+use crate::snapshot::Symbols;
+use crate::watch::worker::spawn;
+
+const MOST_CONNECTIONS: usize = 16;
+const MOST_REQUEST_BYTES: usize = 8 << 10;
+/// How long a client may take to send its request, and then to take the answer.
+const REQUEST_TIME: Duration = Duration::from_secs(5);
+const RESPONSE_TIME: Duration = Duration::from_secs(60);
+
+/// A running server. Dropping the handle leaves it running.
+#[derive(Debug)]
+pub struct Server {
+    address: SocketAddr,
+    stopping: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+    /// A forked child has the handle and not the thread.
+    process: u32,
+}
+
+/// Serves on this `port` of the loopback address. Port 0 picks a free one.
+///
+/// # Errors
+/// As [`serve_on`].
+pub fn serve(port: u16) -> io::Result<Server> {
+    serve_on((Ipv4Addr::LOCALHOST, port).into())
+}
+
+/// Serves on any address. There is no authentication, and a profile shows
+/// function names, source paths, tags and tensor names to whoever can connect.
+///
+/// # Errors
+/// If heaptally is not the global allocator, or the address cannot be had.
+pub fn serve_on(address: SocketAddr) -> io::Result<Server> {
+    crate::tally::require()?;
+    own(|| {
+        let taken = |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"));
+        let listener = TcpListener::bind(address).map_err(taken)?;
+        let (address, stopping) = (listener.local_addr()?, Arc::new(AtomicBool::new(false)));
+        let theirs = stopping.clone();
+        let thread = Some(spawn(c"heaptally-http", move || accept(&listener, &theirs))?);
+        Ok(Server { address, stopping, thread, process: std::process::id() })
+    })
+}
+
+impl Server {
+    /// The address that it listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Closes the port. Requests under way are still answered.
+    pub fn stop(mut self) {
+        own(|| {
+            self.stopping.store(true, Ordering::Relaxed);
+            let mut wake = self.address;
+            if wake.ip().is_unspecified() {
+                wake.set_ip(if wake.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+            }
+            if self.process == std::process::id() && TcpStream::connect_timeout(&wake, REQUEST_TIME).is_ok() {
+                self.thread.take().map(JoinHandle::join);
+            }
+        });
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            std::mem::forget(self.thread.take());
+        }
+    }
+}
+
+fn accept(listener: &TcpListener, stopping: &AtomicBool) {
+    let connections = Arc::new(());
+    loop {
+        let accepted = listener.accept();
+        if stopping.load(Ordering::Relaxed) {
+            return;
+        }
+        let Ok((stream, _)) = accepted else {
+            // Out of descriptors, most likely.
+            thread::sleep(Duration::from_millis(100));
+            continue;
+        };
+        // Further clients wait in the kernel's queue.
+        while Arc::strong_count(&connections) > MOST_CONNECTIONS {
+            thread::sleep(Duration::from_millis(5));
+        }
+        let token = connections.clone();
+        let _ = spawn(c"heaptally-http", move || drop((converse(stream), token)));
+    }
+}
+
+fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
+    deadline.checked_duration_since(Instant::now()).map(Some).ok_or(io::ErrorKind::TimedOut.into())
+}
+
+fn converse(mut stream: TcpStream) -> io::Result<()> {
+    let (mut request, mut filled, deadline) = (vec![0; MOST_REQUEST_BYTES], 0, Instant::now() + REQUEST_TIME);
+    let reply = loop {
+        stream.set_read_timeout(time_left(deadline)?)?;
+        match stream.read(&mut request[filled..])? {
+            0 => return Ok(()),
+            read => filled += read,
+        }
+        if let Some(reply) = reply(&request[..filled]) {
+            break reply;
+        }
+    };
+    let (mut rest, deadline) = (reply.as_slice(), Instant::now() + RESPONSE_TIME);
+    while !rest.is_empty() {
+        stream.set_write_timeout(time_left(deadline)?)?;
+        rest = &rest[stream.write(rest)?..];
+    }
+    // Closing with bytes unread would reset the connection, and the client could lose the reply.
+    stream.shutdown(std::net::Shutdown::Write)?;
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while stream.set_read_timeout(time_left(deadline)?).and_then(|()| stream.read(&mut request))? > 0 {}
+    Ok(())
+}
+
+/// The bytes to send, or `None` while the request is not whole.
+fn reply(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut headers = [httparse::EMPTY_HEADER; 64];
+    let mut request = httparse::Request::new(&mut headers);
+    let Response { status, content_type, body } = match request.parse(bytes) {
+        Ok(httparse::Status::Complete(_)) => route(&request),
+        Ok(httparse::Status::Partial) if bytes.len() < MOST_REQUEST_BYTES => return None,
+        Ok(httparse::Status::Partial) => Response::text(431, "the request is longer than 8 KiB"),
+        Err(error) => Response::text(400, format_args!("not an HTTP request: {error}")),
+    };
+    let (reason, length) = (if status == 200 { "OK" } else { "Error" }, body.len());
+    let head = format!(
+        "HTTP/1.1 {status} {reason}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\nAllow: GET, HEAD\r\n\
+         X-Content-Type-Options: nosniff\r\nCache-Control: no-store\r\nConnection: close\r\n\r\n"
+    );
+    Some([head.as_bytes(), if request.method == Some("HEAD") { &[] } else { &body }].concat())
+}
+
+fn route(request: &httparse::Request<'_, '_>) -> Response {
+    if !matches!(request.method, Some("GET" | "HEAD")) {
+        return Response::text(405, "only GET and HEAD are allowed");
+    }
+    let target = request.path.unwrap_or_default();
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    match path {
+        "/metrics" => {
+            let accept = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("accept"));
+            super::metrics(accept.and_then(|header| str::from_utf8(header.value).ok()))
+        }
+        "/debug/pprof/heap" | "/debug/pprof/allocs" => {
+            let is_raw = query.split('&').any(|pair| pair == "symbols=later");
+            super::heap_profile(if is_raw { Symbols::Later } else { Symbols::Resolve })
+        }
+        _ => Response::text(404, "heaptally serves /metrics and /debug/pprof/heap"),
+    }
+}
