@@ -33,10 +33,11 @@ const fn peer(name: &'static str, program: &'static str) -> Peer {
     Peer { name, program, variable: None, slow: false }
 }
 
-const PEERS: [Peer; 9] = [
+const PEERS: [Peer; 10] = [
     peer("mimalloc", "mimalloc"),
     peer("heaptally", "tally"),
     Peer { variable: Some(("HEAPTALLY_SAMPLE", "all")), ..peer("heaptally, Sampling::All", "tally") },
+    Peer { variable: Some(("HEAPTALLY_OUT", "recordings")), ..peer("heaptally, recording", "tally") },
     peer("system allocator", "system"),
     peer("cap over mimalloc", "cap"),
     peer("stats_alloc over mimalloc", "stats_alloc"),
@@ -54,6 +55,7 @@ impl Programs {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--release", "--manifest-path", manifest, "--target-dir"]).arg(&target);
         assert!(cargo.status().expect("cargo runs").success(), "the peers did not build");
+        let _ = std::fs::remove_dir_all(target.join("release/recordings"));
         Self(target.join("release"))
     }
 
@@ -182,7 +184,7 @@ fn main() {
     if has("--instructions") {
         return compare_instructions(&programs, workloads);
     }
-    compare_times(&programs, if has("--only-us") { &PEERS[..3] } else { &PEERS }, workloads, rounds);
+    compare_times(&programs, if has("--only-us") { &PEERS[..4] } else { &PEERS }, workloads, rounds);
     if chosen.is_empty() {
         compare_heap_sizes(&programs, rounds.div_ceil(3));
     }
