@@ -63,10 +63,14 @@ pub(crate) fn labelled_buffers() -> Vec<Buffer> {
 
 /// The live external buffers or handles, largest and then oldest first.
 pub(crate) fn registered(kind: Kind) -> Vec<Buffer> {
+    registered_at(kind, sys::now())
+}
+
+fn registered_at(kind: Kind, time: u64) -> Vec<Buffer> {
     own(|| {
         let mut capture = Capture::default();
         external::entries(kind).into_iter().for_each(|entry| capture.add(entry, u64::MAX));
-        capture.take_buffers(sys::now()).into_iter().map(|buffer| Buffer { external: true, ..buffer }).collect()
+        capture.take_buffers(time).into_iter().map(|buffer| Buffer { external: true, ..buffer }).collect()
     })
 }
 
@@ -146,8 +150,8 @@ impl Capture {
             threads: super::threads(),
             devices: super::devices::totals(&buffers),
             buffers,
-            external: if mark.is_none() { registered(Kind::Buffer) } else { Vec::new() },
-            handles: if mark.is_none() { registered(Kind::Handle) } else { Vec::new() },
+            external: if mark.is_none() { registered_at(Kind::Buffer, time) } else { Vec::new() },
+            handles: if mark.is_none() { registered_at(Kind::Handle, time) } else { Vec::new() },
             allocated,
             sizes: Histogram::from_units(engine::SIZES.read()),
             lifetimes: Histogram::from_units(engine::LIFETIMES.read()),
