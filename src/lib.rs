@@ -25,6 +25,7 @@ pub use heaptally_macros::test;
 #[cfg(feature = "tracing")]
 pub use scope::TagLayer;
 pub use scope::{Scope, Usage, allow_leaks, forbid_allocs, measure, measure_future, tag, tag_future};
+pub use snapshot::retainers::{Chain, Holder, Lost, Owner, Retainers, retainers, track_retainers};
 pub use snapshot::{
     AgeBin, Buffer, DeviceTotal, Diff, Estimate, Fragmentation, Frame, Histogram, Listing, Overhead, Report, Sampling,
     Site, Snapshot, Stats, Suspect, TagTotal, TensorInfo, ThreadStats, fragmentation, overhead, peak_snapshot,
@@ -65,4 +66,6 @@ mod guides {
     struct Formats;
     #[doc = include_str!("../docs/production.md")]
     struct Production;
+    #[doc = include_str!("../docs/retainers.md")]
+    struct Retainers;
 }

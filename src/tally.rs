@@ -9,6 +9,7 @@ use std::{fmt, io};
 
 use crate::backend::{self, Backend};
 use crate::engine::cold::{self, Boundary};
+use crate::engine::quarantine::{self, Careful};
 use crate::engine::{self, Event, FILTER};
 
 /// What to tell a user whose program lacks the allocator.
@@ -87,14 +88,22 @@ pub(crate) struct Setup {
 }
 
 thread_local! {
-    /// The setup of the `Tally` that served this thread's last own allocation.
-    static SEEN: Cell<Option<Setup>> = const { Cell::new(None) };
+    /// The setup and the address of the `Tally` that served this thread's last own allocation.
+    static SEEN: Cell<Option<(Setup, usize)>> = const { Cell::new(None) };
 }
 
-/// The setup of the global allocator, if that is a `Tally`. Found by allocating.
-pub(crate) fn setup() -> Option<Setup> {
+/// The global allocator, if that is a `Tally`. Found by allocating.
+fn global() -> Option<(Setup, usize)> {
     engine::own(|| drop(black_box(Box::new(0_u8))));
     SEEN.get()
+}
+
+pub(crate) fn setup() -> Option<Setup> {
+    global().map(|(setup, _)| setup)
+}
+
+pub(crate) fn address() -> Option<usize> {
+    global().map(|(_, address)| address)
 }
 
 /// Whether a [`Tally`] is the global allocator. If none is, nothing is counted.
@@ -160,6 +169,13 @@ impl<A> fmt::Debug for Tally<A> {
 }
 
 impl<A: GlobalAlloc> Tally<A> {
+    /// What stands in for `inner` while retainers are tracked. Every call is cold then.
+    #[inline]
+    fn careful(&self) -> Option<Careful<'_, A>> {
+        // SAFETY: only the global allocator has that address, and it is a static.
+        quarantine::is_on_for(std::ptr::from_ref(self).addr()).then(|| unsafe { Careful::new(&self.inner) })
+    }
+
     /// # Safety
     /// As `GlobalAlloc::alloc`.
     #[inline(always)]
@@ -194,11 +210,11 @@ impl<A: GlobalAlloc> Tally<A> {
     #[inline(never)]
     unsafe fn alloc_cold<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
         if cold::is_own() {
-            SEEN.set(Some(this.setup));
+            SEEN.set(Some((this.setup, std::ptr::from_ref(this).addr())));
             return cold::alloc_own(layout, ZEROED);
         }
         // SAFETY: the caller's promise.
-        let block = unsafe { this.alloc_inner::<ZEROED>(layout) };
+        let block = unsafe { this.careful().map_or_else(|| this.alloc_inner::<ZEROED>(layout), |it| it.alloc(layout)) };
         if !block.is_null() {
             cold::allocated(block, layout.size(), Event::Alloc(layout.size()), Boundary::at(&block));
         }
@@ -211,7 +227,12 @@ impl<A: GlobalAlloc> Tally<A> {
     #[inline(never)]
     unsafe fn dealloc_cold(block: *mut u8, layout: Layout, this: &Self) {
         // SAFETY: `this` hands out only blocks from `inner` and from the arena.
-        unsafe { cold::free(&this.inner, block, layout) }
+        unsafe {
+            match this.careful() {
+                Some(careful) => cold::free(&careful, block, layout),
+                None => cold::free(&this.inner, block, layout),
+            }
+        }
     }
 
     /// # Safety
@@ -221,7 +242,12 @@ impl<A: GlobalAlloc> Tally<A> {
     unsafe fn realloc_cold(block: *mut u8, layout: Layout, new_size: usize, this: &Self) -> *mut u8 {
         let marker = 0_u8;
         // SAFETY: `this` hands out only blocks from `inner` and from the arena.
-        unsafe { cold::realloc(&this.inner, block, layout, new_size, Boundary::at(&marker)) }
+        unsafe {
+            match this.careful() {
+                Some(careful) => cold::realloc(&careful, block, layout, new_size, Boundary::at(&marker)),
+                None => cold::realloc(&this.inner, block, layout, new_size, Boundary::at(&marker)),
+            }
+        }
     }
 }
 

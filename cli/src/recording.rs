@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use heaptally::__command::text::{Bytes, Plain, Time};
-use heaptally::__command::{self as internal, Header, History, PEAK, Point, Reason, SERIES};
+use heaptally::__command::{self as internal, Header, History, PEAK, Point, RETAINERS, Reason, SERIES, Scan};
 use heaptally::{Snapshot, Suspect};
 
 use crate::input::Moment;
@@ -22,6 +22,8 @@ pub struct Recording {
     pub points: Vec<Point>,
     /// Oldest first.
     pub snapshots: Vec<(Reason, PathBuf)>,
+    /// Scans for retainers, each after its title.
+    pub scans: Vec<(String, Scan)>,
 }
 
 /// What the snapshots of a running program say together.
@@ -39,7 +41,7 @@ pub struct Trend {
 /// Whether a file is one that a recorder wrote.
 pub fn is_part(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    name == SERIES || name == PEAK || Reason::of_file(&name).is_some()
+    name == SERIES || name == PEAK || RETAINERS.contains(&&*name) || Reason::of_file(&name).is_some()
 }
 
 /// The recordings in a folder that processes share, in order of name.
@@ -70,7 +72,21 @@ impl Recording {
         let mut files: Vec<((u64, Reason), PathBuf)> = fs::read_dir(path)?.flatten().filter_map(numbered).collect();
         files.sort();
         let snapshots = files.into_iter().map(|((_, reason), file)| (reason, file)).collect();
-        Ok(Self { path: path.to_owned(), header, points, snapshots })
+        let mut scans = Vec::new();
+        for (file, is_exit) in
+            RETAINERS.map(|name| path.join(name)).into_iter().zip([false, true]).filter(|(it, _)| it.exists())
+        {
+            let scan = fs::read(&file)
+                .and_then(|it| Scan::read(&it))
+                .with_context(|| format!("cannot read {}", file.display()))?;
+            let when = if is_exit {
+                "at exit".to_owned()
+            } else {
+                format!("{} into the run", Time(Duration::from_millis(scan.ms)))
+            };
+            scans.push((format!("Who keeps it alive, {when}"), scan));
+        }
+        Ok(Self { path: path.to_owned(), header, points, snapshots, scans })
     }
 
     pub fn has_exited(&self) -> bool {

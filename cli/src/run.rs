@@ -31,6 +31,9 @@ pub struct Arguments {
     /// Take a snapshot when memory crosses this, such as `2GiB` or `90%`
     #[arg(long, value_parser = checked_limit)]
     limit: Option<String>,
+    /// Also record who keeps the memory alive. This tracks every block, and is several times slower
+    #[arg(long)]
+    retainers: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -51,6 +54,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let settings =
         [("HEAPTALLY_SAMPLE", &arguments.sample), ("HEAPTALLY_PERIOD", &period), ("HEAPTALLY_LIMIT", &arguments.limit)];
     command.envs(settings.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
+
+    command.envs(arguments.retainers.then_some(("HEAPTALLY_RETAINERS", "1")));
 
     let status = process::run(&mut command);
     match &status {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use addr2line::Loader;
 use anyhow::{Context, Result, anyhow, bail};
 use heaptally::__command::{Module, Symbol};
-use object::{Object, ObjectSegment, ReadCache, SegmentFlags};
+use object::{Object, ObjectSegment, ReadCache};
 
 use crate::output::note;
 
@@ -32,8 +32,8 @@ impl Binary {
             }
             let cache = ReadCache::new(File::open(path)?);
             let file = object::File::parse(&cache).map_err(|_| anyhow!("not an ELF program, library or debug file"))?;
-            let is_code = |flags| matches!(flags, SegmentFlags::Elf { p_flags } if p_flags & object::elf::PF_X != 0);
-            let code = file.segments().find(|segment| is_code(segment.flags()));
+
+            let code = file.segments().find(|segment| segment.permissions().executable());
             Ok(Self {
                 path: path.to_owned(),
                 build_id: file.build_id()?.map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect()),

@@ -106,6 +106,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "peak_bytes": recording.peak_bytes(),
             "snapshots": recording.snapshots.len(),
             "growth_outside_heap": trend.growth_outside_heap,
+        "retainers": recording.scans.iter().map(|(_, scan)| scan).collect::<Vec<_>>(),
         })
     });
     let suspects =
@@ -151,6 +152,10 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
     }
     if sites.is_empty() && matches!(heap, Heap::Snapshot(_)) && heap.live_bytes() > 0.0 {
         out.line(format_args!("  no such block was sampled; `HEAPTALLY_SAMPLE=all` tracks every one"));
+    }
+    for (title, scan) in run.iter().flat_map(|(recording, _)| &recording.scans) {
+        out.line(format_args!("\n{title}"));
+        scan.outline.write(out, listing.count);
     }
     std::mem::take(&mut out.0)
 }

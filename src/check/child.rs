@@ -12,6 +12,7 @@ use super::protocol::{self, Mark, Verdict};
 use super::rounds::{Plan, Reach, Rounds};
 use crate::engine::{self, own, this_thread};
 use crate::snapshot::{self, Snapshot};
+use crate::sys::Caller;
 
 static REQUESTED: OnceLock<String> = OnceLock::new();
 
@@ -55,10 +56,10 @@ fn judge(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> Verdict {
         time_limit: test.time_limit.unwrap_or(Plan::DEFAULT.time_limit),
         max_leak: test.max_leak,
     };
-    let mut rounds = Rounds::new(plan, Reach::TestProcess, &mut run);
+    let mut rounds = Rounds::new(plan, Reach::TestProcess, Caller::here(), &mut run);
     match panic::catch_unwind(AssertUnwindSafe(|| if test.once { rounds.once() } else { rounds.repeat() })) {
         Ok(Ok(())) => {}
-        Ok(Err(leak)) => return Verdict::Failed(leak.to_string()),
+        Ok(Err(leak)) => return Verdict::Leaked(leak.to_string()),
         Err(stop) => {
             return stop.downcast::<Stop>().map_or_else(|other| Verdict::Broken(message(&*other)), |stop| stop.0);
         }

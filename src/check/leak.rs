@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::rounds::Reach;
 use crate::snapshot::Site;
+use crate::snapshot::retainers::Retainers;
 use crate::snapshot::text::{self, Bytes, Count, Lines, Tensors, Time};
 
 /// Memory that kept growing as a step was repeated. `Display` gives the whole failure message.
@@ -17,6 +18,8 @@ pub struct Leak {
     pub(super) timed_out: Option<Duration>,
     pub(super) max_leak: u64,
     pub(super) reach: Reach,
+    /// From a scan, if retainers are tracked and one could be made.
+    pub(super) retainers: Option<Retainers>,
 }
 
 impl Leak {
@@ -102,6 +105,9 @@ impl fmt::Display for Leak {
                 let amount = amount(self.per_run(site.live_bytes().value), self.per_run(site.live_blocks().value));
                 out.line(format_args!("\n  +{amount}{}", Tensors(site)));
                 out.source_and_stack(&site.stack);
+                if let Some(path) = self.retainers.as_ref().and_then(|retainers| retainers.path_to(site)) {
+                    out.line(format_args!("      held by {path}"));
+                }
             }
             if self.sites.len() > most {
                 out.line(format_args!("\n  and {}", Count((self.sites.len() - most) as u64, "more line")));

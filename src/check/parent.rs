@@ -55,7 +55,7 @@ fn run(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> ExitCode {
         Some(requested) if requested.replace("r#", "") != name.replace("r#", "") => return user(body),
         Some(_) => child::run(test, body),
         None if !tally::is_installed() => Verdict::Broken(tally::NOT_INSTALLED.to_owned()),
-        None => run_child(&name).unwrap_or_else(|error| {
+        None => run_child(&name, Purpose::Judge).unwrap_or_else(|error| {
             Verdict::Broken(format!("heaptally could not run the test in a child process: {error}"))
         }),
     };
@@ -69,6 +69,11 @@ fn run(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> ExitCode {
             eprintln!("{message}");
             ExitCode::SUCCESS
         }
+        // If anything goes wrong the second time, the first message stands.
+        Verdict::Leaked(message) => match cfg!(target_os = "linux").then(|| run_child(&name, Purpose::FindHolders)) {
+            Some(Ok(Verdict::Leaked(with_holders))) => panic!("{with_holders}"),
+            _ => panic!("{message}"),
+        },
         Verdict::Failed(message) | Verdict::Broken(message) => panic!("{message}"),
     }
 }
@@ -78,10 +83,17 @@ fn is_captured() -> bool {
     !by_flag && env::var_os("RUST_TEST_NOCAPTURE").is_none_or(|value| value == "0")
 }
 
-fn run_child(name: &str) -> io::Result<Verdict> {
+/// Tracking retainers is slower and moves every `realloc`, so only a test that has failed runs with it.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Judge,
+    FindHolders,
+}
+
+fn run_child(name: &str, purpose: Purpose) -> io::Result<Verdict> {
     // Captured streams end up in one buffer, and one pipe keeps their order.
     let (output, output_end) = io::pipe()?;
-    let (errors, errors_end) = if is_captured() {
+    let (errors, errors_end) = if is_captured() || purpose == Purpose::FindHolders {
         (None, output_end.try_clone()?)
     } else {
         io::pipe().map(|(errors, end)| (Some(errors), end))?
@@ -92,6 +104,7 @@ fn run_child(name: &str) -> io::Result<Verdict> {
     for (variable, _) in env::vars_os().filter(|(variable, _)| variable.as_encoded_bytes().starts_with(b"HEAPTALLY_")) {
         command.env_remove(variable);
     }
+    command.envs((purpose == Purpose::FindHolders).then_some(("HEAPTALLY_RETAINERS", "1")));
     let mut child = command
         .env(VARIABLE, format!("{} {name}", std::process::id()))
         .stdout(output_end)
@@ -101,7 +114,7 @@ fn run_child(name: &str) -> io::Result<Verdict> {
 
     let heard = thread::scope(|scope| {
         let errors = errors.map(|errors| scope.spawn(|| relay(errors, |text| eprint!("{text}"))));
-        let mut heard = relay(output, |text| print!("{text}"));
+        let mut heard = relay(output, if purpose == Purpose::Judge { |text| print!("{text}") } else { |_| {} });
         heard.hidden.extend(errors.and_then(|errors| errors.join().ok()).map(|errors| errors.hidden));
         heard
     });

@@ -27,7 +27,9 @@ pub(super) enum Verdict {
     Returned,
     /// The body panicked with this message, and the panic has been printed.
     Panicked(String),
-    /// A check failed.
+    /// Memory kept growing.
+    Leaked(String),
+    /// A budget was broken.
     Failed(String),
     /// No check could be made.
     Broken(String),
@@ -47,6 +49,7 @@ impl Mark {
             Self::Verdict(Verdict::Passed) => ('0', ""),
             Self::Verdict(Verdict::Returned) => ('R', ""),
             Self::Verdict(Verdict::Panicked(text)) => ('P', text.as_str()),
+            Self::Verdict(Verdict::Leaked(text)) => ('L', text.as_str()),
             Self::Verdict(Verdict::Failed(text)) => ('F', text.as_str()),
             Self::Verdict(Verdict::Broken(text)) => ('B', text.as_str()),
         };
@@ -66,6 +69,7 @@ impl Mark {
             b'0' => Self::Verdict(Verdict::Passed),
             b'R' => Self::Verdict(Verdict::Returned),
             b'P' => Self::Verdict(Verdict::Panicked(text)),
+            b'L' => Self::Verdict(Verdict::Leaked(text)),
             b'F' => Self::Verdict(Verdict::Failed(text)),
             b'B' => Self::Verdict(Verdict::Broken(text)),
             _ => return None,

@@ -8,13 +8,14 @@
 //! messages. A vector that doubles does so in every round.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::Leak;
 use super::settle::Settler;
 use crate::engine::{self, Record, this_thread, user};
 use crate::snapshot::{self, Site, Snapshot};
-use crate::sys;
+use crate::sys::{self, Caller};
 
 const FIRST_ROUND: u64 = 16;
 const LAST_ROUND: u64 = 144;
@@ -57,12 +58,15 @@ pub(super) struct Rounds<'a> {
     settler: Settler,
     born_after: u64,
     thread: u32,
+    /// A scan leaves out the frames below this, which have blocks' addresses in them.
+    caller: Caller,
+
     started: Instant,
     pub(super) runs: u64,
 }
 
 impl<'a> Rounds<'a> {
-    pub(super) fn new(plan: Plan, reach: Reach, body: &'a mut dyn FnMut()) -> Self {
+    pub(super) fn new(plan: Plan, reach: Reach, caller: Caller, body: &'a mut dyn FnMut()) -> Self {
         let settler = match reach {
             Reach::TestProcess => Settler::for_new_threads(),
             Reach::Process => Settler::for_all_threads(),
@@ -75,6 +79,7 @@ impl<'a> Rounds<'a> {
             settler,
             born_after: sys::now(),
             thread: sys::thread_id(),
+            caller,
             started: Instant::now(),
             runs: 0,
         }
@@ -136,7 +141,12 @@ impl<'a> Rounds<'a> {
         }
         let left = self.checkpoint(false);
         let sites = Site::by_line(left.snapshot.sites()).into_iter().map(|(_, site)| site).collect();
-        Err(Leak { sites, runs: 0..1, timed_out: None, max_leak: self.plan.max_leak, reach: self.reach })
+        Err(self.leak(sites, 0..1, None))
+    }
+
+    fn leak(&self, sites: Vec<Site>, runs: Range<u64>, timed_out: Option<Duration>) -> Leak {
+        let retainers = snapshot::retainers::scan_from(&self.caller).ok();
+        Leak { sites, runs, timed_out, max_leak: self.plan.max_leak, reach: self.reach, retainers }
     }
 
     /// Runs the body as often as it takes to reach a verdict.
@@ -213,7 +223,7 @@ impl<'a> Rounds<'a> {
             return Ok(());
         }
         let sites = lines.into_iter().map(|(_, site)| site).collect();
-        Err(Leak { sites, runs: from.run..to.run, timed_out, max_leak: self.plan.max_leak, reach: self.reach })
+        Err(self.leak(sites, from.run..to.run, timed_out))
     }
 }
 

@@ -6,6 +6,7 @@ use super::Leak;
 use super::rounds::{Plan, Reach, Rounds};
 use crate::engine::{self, own};
 use crate::scope::{TrackThread, require_installed};
+use crate::sys::Caller;
 
 /// Repeats `step`, and panics if the memory that this thread allocates keeps growing.
 ///
@@ -98,7 +99,8 @@ impl Steady {
         require_installed();
         let _tracking = (TrackThread::start(), (self.reach == Reach::Process).then(TrackProcess::start));
         let mut body = || drop(std::hint::black_box(step()));
-        own(|| Rounds::new(self.plan, self.reach, &mut body).repeat())
+        let caller = Caller::here();
+        own(|| Rounds::new(self.plan, self.reach, caller, &mut body).repeat())
     }
 
     /// As [`check`](Self::check), and panics with the failure.

@@ -13,7 +13,7 @@ use super::local::{self, Local};
 use super::record::{Label, Record};
 use super::stacks::{self, StackNode};
 use super::table::Entry;
-use super::{DROPPED_BLOCKS, DROPPED_STACKS, FILTER, LIFETIMES, REGISTRY, SIZES, TABLE, arena, unwind};
+use super::{DROPPED_BLOCKS, DROPPED_STACKS, FILTER, LIFETIMES, REGISTRY, SIZES, TABLE, arena, early, unwind};
 use crate::sys;
 
 /// An address in the frame of heaptally's outermost function. Stacks start above it.
@@ -78,6 +78,8 @@ fn born(address: usize, size: usize, event: Event, label: Option<Arc<Label>>, bo
         }
         let born = *time.insert(sys::now());
         track(address, Record { size, stack, born, weight: outcome.weight.unwrap_or(0.0), thread, context, label });
+    } else if early::note(address, size) {
+        slot.books.with(|_| slot.close());
     }
     // After the insertion, so that the block that sets a high is part of it.
     // Other threads may have freed much during the unwind.
@@ -135,13 +137,16 @@ pub(crate) unsafe fn free(inner: &impl GlobalAlloc, block: *mut u8, layout: Layo
 
 /// Accounts for a block before it is freed, while its address is still its own.
 fn freeing(address: usize, size: usize) {
-    if FILTER.may_be_tracked(address)
-        && let Some(entry) = TABLE.remove(address, count_dropped)
-    {
+    let entry = FILTER.may_be_tracked(address).then(|| TABLE.remove(address, count_dropped)).flatten();
+    if let Some(entry) = &entry {
         died(&entry.value);
     }
     if !local::hot_slot().try_count_free(size) {
-        REGISTRY.ledger.record(local::with(Local::slot), Event::Free(size));
+        let slot = local::with(Local::slot);
+        REGISTRY.ledger.record(slot, Event::Free(size));
+        if entry.is_none() && early::forget(address) {
+            slot.books.with(|_| slot.close());
+        }
     }
 }
 
@@ -163,6 +168,9 @@ pub(crate) unsafe fn realloc(
     let old = detach(block.addr());
     // SAFETY: the block is not the arena's, so it is `inner`'s.
     let moved = unsafe { inner.realloc(block, layout, new_size) };
+    if old.is_none() && !moved.is_null() {
+        early::forget(block.addr());
+    }
     reallocated(old, moved, layout.size(), new_size, boundary);
     moved
 }

@@ -4,7 +4,7 @@
 //! a vanished thread holds, and no structure half changed.
 
 use super::lock::Lock;
-use super::{REGISTRY, TABLE, arena, external, local};
+use super::{REGISTRY, TABLE, arena, external, local, quarantine};
 use crate::sys::{self, ThreadName};
 
 /// Held around work that takes other libraries' locks.
@@ -28,6 +28,7 @@ extern "C" fn lock_all() {
     unsafe { REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.books.acquire())) };
     TABLE.mark.acquire();
     TABLE.shards.iter().for_each(|shard| shard.0.acquire());
+    quarantine::STATE.acquire();
     arena::HEAP.acquire();
 }
 
@@ -41,6 +42,7 @@ fn unlock_all(in_child: bool) {
     // thread, and the list of slots cannot have changed under its lock.
     unsafe {
         arena::HEAP.release();
+        quarantine::STATE.release();
         TABLE.shards.iter().for_each(|shard| shard.0.release());
         TABLE.mark.release();
         REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.books.release()));
@@ -54,6 +56,7 @@ fn unlock_all(in_child: bool) {
 extern "C" fn in_child() {
     unlock_all(true);
     TABLE.mark.with(|mark| mark.readers = 0);
+    quarantine::STATE.with(|state| state.is_sweeping = false);
     let mine = local::with(local::Local::after_fork);
     REGISTRY.slots.with(|slots| {
         for index in (0..slots.active.len()).rev() {

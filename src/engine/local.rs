@@ -9,7 +9,7 @@ use std::cell::Cell;
 
 use super::REGISTRY;
 use super::record::Context;
-use super::slot::Slot;
+use super::slot::{Anchors, Slot};
 use super::stacks::StackNode;
 use crate::sys;
 
@@ -100,9 +100,16 @@ impl Local {
         let was_own = self.set_own(true);
         self.id.set(sys::thread_id());
         let slot = REGISTRY.claim(self.id(), self.seed(), || sys::at_thread_exit(release));
+        if let Some(slot) = slot {
+            slot.books.with(|books| books.anchors = self.anchors());
+        }
         self.stage.set(slot.map_or(Stage::Sharing, Stage::Running));
         self.set_own(was_own);
         slot.unwrap_or(&REGISTRY.shared)
+    }
+
+    pub(super) fn anchors(&self) -> Anchors {
+        Anchors { thread_local: std::ptr::from_ref(self).addr(), record: sys::thread_record() }
     }
 
     /// Differs between threads and runs, so that their errors are independent.

@@ -3,7 +3,7 @@
 //! The standard `Mutex` offers neither: it boxes its state on some platforms,
 //! and only its guard can release it.
 //!
-//! Locks are taken in this order: no-fork, external, registry, slot, mark, shard, arena.
+//! Locks are taken in this order: no-fork, external, registry, slot, mark, shard, quarantine, arena.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

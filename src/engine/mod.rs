@@ -6,6 +6,7 @@
 mod arena;
 mod buckets;
 pub(crate) mod cold;
+pub(crate) mod early;
 pub(crate) mod external;
 mod filter;
 mod fork;
@@ -14,6 +15,7 @@ mod local;
 mod lock;
 #[cfg(feature = "ndarray")]
 pub(crate) mod owned_array;
+pub(crate) mod quarantine;
 mod record;
 mod registry;
 pub(crate) mod sampler;
@@ -23,6 +25,7 @@ mod sync;
 mod table;
 pub(crate) mod this_thread;
 mod unwind;
+mod words;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,9 +35,10 @@ pub(crate) use fork::without_fork;
 pub(crate) use ledger::{Event, Totals};
 pub(crate) use local::{hot_slot, own, own_measured, user};
 pub(crate) use record::{Context, Label, Record, attach_label};
-pub(crate) use slot::Counts;
+pub(crate) use slot::{Anchors, Counts};
 pub(crate) use stacks::{StackNode, each_stack};
 pub(crate) use table::{Entry, Mark};
+pub(crate) use words::each_word;
 
 use crate::sys::{self, ThreadName};
 
@@ -102,7 +106,9 @@ pub(crate) fn each_live(visit: impl FnMut(Entry<Record>)) {
 
 /// The bytes of the tracked blocks that are `wanted`, which runs under a lock and must not allocate.
 pub(crate) fn tracked_bytes(wanted: impl Fn(&Record) -> bool) -> u64 {
-    TABLE.sum(|record| if wanted(record) { record.size as u64 } else { 0 })
+    let mut bytes = 0;
+    TABLE.each_locked(|entry| bytes += if wanted(&entry.value) { entry.value.size as u64 } else { 0 });
+    bytes
 }
 
 /// Visits the blocks that were live at the heap's high point, and returns that point.
@@ -141,6 +147,27 @@ pub(crate) fn threads() -> impl Iterator<Item = (Who, Counts)> {
         }
     });
     rows.into_iter()
+}
+
+/// Each running thread that has a slot, by its id. Call it inside [`own`].
+pub(crate) fn anchors() -> impl Iterator<Item = (u32, Anchors)> {
+    let mut rows = allocator_api2::vec::Vec::new_in(arena::Arena);
+    let row = |slot: &&slot::Slot| slot.books.with(|books| (books.thread, books.anchors));
+    REGISTRY.slots.with(|slots| rows.extend(slots.active.iter().map(row)));
+    rows.into_iter()
+}
+
+pub(crate) fn anchors_here() -> Anchors {
+    local::with(local::Local::anchors)
+}
+
+/// Our statics that are large, or have blocks' addresses in them.
+pub(crate) fn own_statics() -> [std::ops::Range<usize>; 5] {
+    fn place<T>(item: &'static T) -> std::ops::Range<usize> {
+        let start = std::ptr::from_ref(item).addr();
+        start..start + size_of::<T>()
+    }
+    [place(&FILTER), place(&TABLE), place(&SIZES), place(&LIFETIMES), place(&early::BLOCKS)]
 }
 
 /// Whether the live block at `address` is in the arena.

@@ -68,6 +68,14 @@ pub(crate) struct Slot {
     pub(super) books: Lock<Books>,
 }
 
+/// Two addresses from which a thread's thread-locals and its stack can be found.
+#[derive(Clone, Copy)]
+pub(crate) struct Anchors {
+    pub(crate) thread_local: usize,
+    /// The C library's record of the thread.
+    pub(crate) record: usize,
+}
+
 /// The part of a slot that only the cold path needs.
 pub(super) struct Books {
     /// How much of `net` the shared total already holds.
@@ -81,11 +89,21 @@ pub(super) struct Books {
     pub(super) tracks_all: bool,
     pub(super) sampler: Sampler,
     pub(super) thread: u32,
+    pub(super) anchors: Anchors,
 }
 
 impl Books {
     const fn new(thread: u32, seed: u64) -> Self {
-        Self { flushed: 0, settled: false, scope_high: 0, tracks_all: false, sampler: Sampler::new(seed), thread }
+        let anchors = Anchors { thread_local: 0, record: 0 };
+        Self {
+            flushed: 0,
+            settled: false,
+            scope_high: 0,
+            tracks_all: false,
+            sampler: Sampler::new(seed),
+            thread,
+            anchors,
+        }
     }
 }
 

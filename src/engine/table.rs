@@ -266,11 +266,9 @@ impl<T: Clone> Table<T> {
         self.level.store(bytes, Relaxed);
     }
 
-    pub(super) fn sum(&self, term: impl Fn(&T) -> u64) -> u64 {
-        self.shards
-            .iter()
-            .map(|shard| shard.0.with(|shard| shard.live.iter().map(|entry| term(&entry.value)).sum::<u64>()))
-            .sum()
+    /// Calls `visit` with each live record, under its shard's lock.
+    pub(super) fn each_locked(&self, mut visit: impl FnMut(&Entry<T>)) {
+        self.shards.iter().for_each(|shard| shard.0.with(|shard| shard.live.iter().for_each(&mut visit)));
     }
 
     /// Calls `visit` with a copy of each live record. No lock is held meanwhile.

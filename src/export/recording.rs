@@ -11,10 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::invalid;
 use super::json::{self, Versioned};
+use crate::snapshot::retainers::Outline;
 
 pub const SERIES: &str = "series.jsonl";
 pub const PEAK: &str = "peak.json";
+/// The newest scan while the program ran, and the one at its exit.
+pub const RETAINERS: [&str; 2] = ["retainers.json", "retainers-exit.json"];
 const FORMAT: &str = "heaptally-recording";
+const SCAN_FORMAT: &str = "heaptally-retainers";
 
 /// Why a snapshot was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,4 +98,23 @@ pub fn read_series(bytes: &[u8]) -> io::Result<(Header, Vec<Point>)> {
             .map_err(|error| invalid(format_args!("line {number} of the series is damaged: {error}")))
     };
     Ok((header, lines.filter(|line| line.ends_with(b"\n")).zip(2..).map(point).collect::<io::Result<_>>()?))
+}
+
+/// What one scan for retainers found.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scan {
+    /// Since the start.
+    pub ms: u64,
+    #[serde(flatten)]
+    pub outline: Outline,
+}
+
+impl Scan {
+    pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        Versioned::new(SCAN_FORMAT, self).write(out)
+    }
+
+    pub fn read(bytes: &[u8]) -> io::Result<Self> {
+        json::parse(bytes, SCAN_FORMAT)
+    }
 }

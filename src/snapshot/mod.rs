@@ -15,6 +15,7 @@ mod profile;
 mod program;
 mod report;
 mod report_text;
+pub(crate) mod retainers;
 mod site;
 mod stack;
 mod stats;

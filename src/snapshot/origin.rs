@@ -237,7 +237,8 @@ mod tests {
     use super::*;
 
     fn place(home: &Home, file: &str) -> (Origin, String) {
-        let (origin, prefix) = home.classify(file);
+        let symbol = Symbol { file: Some(file.to_owned()), ..Symbol::default() };
+        let (origin, prefix) = Classifier::new(home.clone()).classify(&symbol);
         (origin, file[prefix..].to_owned())
     }
 

@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::{mem, ptr, slice};
 
-use super::Module;
+use super::{DataOfModule, Module};
 
 #[cfg(target_pointer_width = "64")]
 type Header = libc::Elf64_Phdr;
@@ -18,6 +18,8 @@ struct Loaded<'a> {
     name: &'a CStr,
     bias: usize,
     headers: &'a [Header],
+    /// The calling thread's block of this module's thread-locals, or zero.
+    thread_locals: usize,
 }
 
 impl Loaded<'_> {
@@ -89,6 +91,7 @@ fn each_loaded<F: FnMut(&Loaded<'_>) -> ControlFlow<()>>(mut visit: F) {
                 name: if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) },
                 bias: info.dlpi_addr as usize,
                 headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+                thread_locals: info.dlpi_tls_data.addr(),
             };
             (*visit.cast::<F>())(&loaded).is_break().into()
         }
@@ -105,6 +108,25 @@ pub(crate) fn modules() -> Vec<Module> {
     let mut modules = Vec::new();
     each_loaded(|loaded| {
         modules.push(loaded.describe(program.take().unwrap_or_else(|| loaded.name.to_string_lossy().into_owned())));
+        ControlFlow::Continue(())
+    });
+    modules
+}
+
+/// Where each loaded module keeps its variables. Allocates.
+pub(crate) fn data_of_modules() -> Vec<DataOfModule> {
+    let (mut program, mut modules) = (Some("/proc/self/exe".to_owned()), Vec::new());
+    each_loaded(|loaded| {
+        let flags = loaded.headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| header.p_flags);
+        let writable = loaded.segments(libc::PT_LOAD).zip(flags).filter(|(_, flags)| flags & libc::PF_W != 0);
+        let locals = loaded.segments(libc::PT_TLS).next().filter(|_| loaded.thread_locals != 0);
+        modules.push(DataOfModule {
+            path: program.take().unwrap_or_else(|| loaded.name.to_string_lossy().into_owned()),
+            is_ours: loaded.range().contains(&(pin_this_library as fn() as usize)),
+            bias: loaded.bias,
+            writable: writable.map(|(segment, _)| segment).collect(),
+            thread_locals: locals.map(|template| loaded.thread_locals..loaded.thread_locals + template.len()),
+        });
         ControlFlow::Continue(())
     });
     modules

@@ -11,7 +11,12 @@ pub(crate) use linux::*;
 #[cfg(all(target_os = "linux", not(miri)))]
 pub(crate) mod elf;
 #[cfg(all(target_os = "linux", not(miri)))]
-pub(crate) use elf::{modules, pause_module_search, pin_this_library, resume_module_search};
+pub(crate) use elf::{data_of_modules, modules, pause_module_search, pin_this_library, resume_module_search};
+
+#[cfg(all(target_os = "linux", not(miri)))]
+mod peek;
+#[cfg(all(target_os = "linux", not(miri)))]
+pub(crate) use peek::*;
 
 #[cfg(not(all(target_os = "linux", not(miri))))]
 mod portable;
@@ -78,4 +83,32 @@ pub(crate) struct Resident {
     pub(crate) total: u64,
     /// The part that no file backs: heaps and stacks, but not code.
     pub(crate) anonymous: u64,
+}
+
+/// Where a module keeps its variables.
+pub(crate) struct DataOfModule {
+    /// For the program, one that opens even after the file has been replaced.
+    pub(crate) path: String,
+    /// Whether heaptally is in it.
+    pub(crate) is_ours: bool,
+    pub(crate) bias: usize,
+    pub(crate) writable: Vec<Range<usize>>,
+    /// Those of the calling thread.
+    pub(crate) thread_locals: Option<Range<usize>>,
+}
+
+/// What a function's registers hold. The stack pointer is zero if they cannot be read.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller {
+    pub(crate) stack_pointer: usize,
+    pub(crate) registers: [usize; 11],
+}
+
+/// Equal at two moments only if the thread has not run in between, or runs at both.
+#[derive(PartialEq)]
+pub(crate) struct ThreadState {
+    /// Known only while it is blocked.
+    pub(crate) stack_pointer: Option<usize>,
+    pub(crate) registers: Vec<usize>,
+    pub(crate) switches: u64,
 }

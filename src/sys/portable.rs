@@ -2,12 +2,14 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::io;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
-use super::{Module, PAGE, Resident, ThreadName};
+use super::{Caller, DataOfModule, Module, PAGE, Resident, ThreadName, ThreadState};
 
 /// Takes `len` bytes, which is not zero, from the system allocator.
 pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
@@ -102,4 +104,40 @@ pub(crate) fn is_privileged() -> bool {
     return unsafe { libc::geteuid() != libc::getuid() || libc::getegid() != libc::getgid() };
     #[cfg(not(all(unix, not(miri))))]
     false
+}
+
+pub(crate) fn data_of_modules() -> Vec<DataOfModule> {
+    Vec::new()
+}
+
+pub(crate) fn read_words(_address: usize, _words: &mut [usize]) -> io::Result<usize> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux is supported"))
+}
+
+/// Keeps the pages, as [`purge`] does.
+///
+/// # Safety
+/// As [`purge`].
+pub(crate) unsafe fn purge_within(_block: *mut u8, _size: usize) {}
+
+pub(crate) fn has_stack_room(_bytes: usize) -> bool {
+    false
+}
+
+pub(crate) fn thread_record() -> usize {
+    0
+}
+
+pub(crate) fn thread_state(_id: u32) -> Option<ThreadState> {
+    None
+}
+
+pub(crate) fn mappings() -> (Vec<Range<usize>>, Option<Range<usize>>) {
+    (Vec::new(), None)
+}
+
+impl Caller {
+    pub(crate) fn here() -> Self {
+        Self { stack_pointer: 0, registers: [0; 11] }
+    }
 }

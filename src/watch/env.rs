@@ -27,6 +27,9 @@ pub(crate) fn obey() {
         {
             snapshot::set_user_crates(names);
         }
+        if read("HEAPTALLY_RETAINERS", "`1` or `0`", parse_switch) == Some(true) {
+            snapshot::retainers::track_retainers();
+        }
         if let Some(Some(period)) =
             read("HEAPTALLY_LOG", "`off`, or a period such as `10s`, `500ms` or `5min`", parse_period)
         {
@@ -57,6 +60,14 @@ fn parse_sampling(text: &str) -> Option<Sampling> {
         "off" => Some(Sampling::Off),
         // Zero could mean either of those.
         size => parse_size(size).map(Sampling::Every),
+    }
+}
+
+fn parse_switch(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "on" | "true" => Some(true),
+        "0" | "off" | "false" => Some(false),
+        _ => None,
     }
 }
 

@@ -30,6 +30,15 @@ macro_rules! cases {
 /// `program_` in it is no test: other cases start it with [`program`].
 /// One with `tools_` in it needs what `.ci/tools.sh` installs, and is listed as ignored.
 pub fn main(groups: &[&'static [Case]], settings: &[(&'static str, Variables)]) -> ExitCode {
+    main_if(groups, settings, |_, _| true)
+}
+
+/// As [`main`], for the pairs of a setting and a case that are `wanted`.
+pub fn main_if(
+    groups: &[&'static [Case]],
+    settings: &[(&'static str, Variables)],
+    wanted: fn(&str, &str) -> bool,
+) -> ExitCode {
     let cases = groups.iter().flat_map(|group| group.iter());
     if let Ok(name) = std::env::var("TEST_CASE") {
         cases.clone().find(|case| case.0 == name).expect("a known case").1();
@@ -37,7 +46,7 @@ pub fn main(groups: &[&'static [Case]], settings: &[(&'static str, Variables)]) 
     }
     let mut trials = Vec::new();
     for &(name, _) in cases.filter(|case| !case.0.contains("program_")) {
-        for &(setting, variables) in settings {
+        for &(setting, variables) in settings.iter().filter(|(setting, _)| wanted(setting, name)) {
             let trial = Trial::test(format!("{setting}{name}"), move || {
                 let ran = run(program(name).envs(variables.iter().copied()), Duration::from_secs(120));
                 if ran.status.success() {

@@ -34,6 +34,9 @@ fn snapshot(bytes: &[u8]) -> io::Result<()> {
 }
 
 fn series(bytes: &[u8]) -> io::Result<()> {
+    if let Ok(scan) = heaptally::__command::Scan::read(bytes) {
+        scan.outline.write(&mut Default::default(), 10);
+    }
     heaptally::__command::read_series(bytes).map(drop)
 }
 

@@ -99,6 +99,10 @@ fn main() -> std::process::ExitCode {
         ("mimalloc::default::", &[]),
         #[cfg(feature = "mimalloc")]
         ("mimalloc::all::", &[("HEAPTALLY_SAMPLE", "all")]),
+        ("retainers::", &[("HEAPTALLY_RETAINERS", "1")]),
     ];
-    common::main(&groups, &settings)
+    // These two measure the tables, which then also list the blocks that are held back.
+    common::main_if(&groups, &settings, |setting, case| {
+        setting != "retainers::" || !(case.contains("own_memory_is_flat") || case.contains("address_space_limit"))
+    })
 }

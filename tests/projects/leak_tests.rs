@@ -81,6 +81,12 @@ fn the_table_has_its_verdicts_and_lines() {
         ("every_tenth_run", "1 B in 0.1 blocks per run"),
         ("static_vec", "in Vec::push"),
         ("box_leak", "heaptally::allow_leaks"),
+        #[cfg(target_os = "linux")]
+        ("box_leak", "held by nothing (forgotten) → "),
+        #[cfg(target_os = "linux")]
+        ("static_vec", "held by static "),
+        #[cfg(target_os = "linux")]
+        ("rc_cycle", "held by a reference cycle → Rc"),
     ] {
         let failure = verdicts[format!("leaks::{name}").as_str()].unwrap();
         assert!(failure.contains(text), "{failure}");

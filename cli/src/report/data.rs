@@ -82,6 +82,7 @@ pub fn of_recording(recording: &Recording, symbolizer: &mut Symbolizer) -> Resul
         "limit": recording.header.limit_bytes,
         "peak": [recording.time_of(&peak).as_millis() as u64, peak.bytes_in_use()],
     });
+    page["scans"] = json!(recording.scans);
     (page["views"], page["tree"]) = (views.into(), tree.into_json());
     Ok(page)
 }

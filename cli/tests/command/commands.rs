@@ -16,6 +16,8 @@ pub const CASES: &[Case] = cases![
     run_passes_on_the_status_and_says_what_is_missing,
     #[cfg(target_os = "linux")]
     run_passes_on_signals,
+    #[cfg(target_os = "linux")]
+    run_shows_who_keeps_the_memory,
     every_export_opens_again_and_diffs,
     bad_input_gets_an_error_that_names_it,
     the_version_1_recording_opens,
@@ -85,6 +87,24 @@ fn run_passes_on_signals() {
     assert!(child.0.wait().unwrap().signal() == Some(libc::SIGTERM) && summary.contains("was killed"), "{summary}");
 }
 
+#[cfg(target_os = "linux")]
+fn run_shows_who_keeps_the_memory() {
+    let folder = scratch("run-retainers");
+    let ran =
+        output(heaptally("run --retainers -o", &[&folder, &"--", &this_program()]).env("TEST_CASE", "program_exits"))
+            .ok();
+    let row = format!("1.0 MiB in 1 block  stack of main → Vec (cli/tests/command/programs.rs:{})", line("kept"));
+    assert!(
+        ran.stderr.split_once("Who keeps it alive, at exit").is_some_and(|(_, tree)| tree.contains(&row)),
+        "{}",
+        ran.stderr
+    );
+    assert_eq!(
+        json("top --json", &[&folder])["recording"]["retainers"][1]["sections"][0]["children"][0]["bytes"],
+        1 << 20
+    );
+}
+
 fn every_export_opens_again_and_diffs() {
     let [small, large] = ["2", "5"].map(|mib| record(&format!("export-{mib}"), "program_exits", &[("MIB", mib)]));
     let export = |format: &str| {
@@ -146,6 +166,7 @@ fn the_version_1_recording_opens() {
         [&top["sites"][0]["location"]["line"], &top["sites"][0]["tensors"][0]["name"]],
         [&json!(9), &json!("weights")]
     );
+    assert_eq!(top["recording"]["retainers"][0]["sections"][0]["children"][0]["bytes"], 3 << 20);
 }
 
 /// Whether `ours` has all that `theirs` has, but for what only tells how it was laid out.

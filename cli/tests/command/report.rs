@@ -32,7 +32,7 @@ fn drive(input: &Path, page: &Path) -> Value {
 }
 
 fn tools_chromium_zooms_searches_and_changes_view() {
-    let folder = record("report", "program_leaks", &[("HEAPTALLY_PERIOD", "40ms")]);
+    let folder = record("report", "program_leaks", &[("HEAPTALLY_PERIOD", "40ms"), ("HEAPTALLY_RETAINERS", "1")]);
     let seen = drive(&folder, &folder.join("recording.html"));
     let verdict = seen["verdict"].as_str().unwrap();
     assert!(
@@ -48,6 +48,8 @@ fn tools_chromium_zooms_searches_and_changes_view() {
         let [status, found] = ["status", "matched"].map(|it| seen["views"][view][it].as_str().unwrap());
         assert!(status.contains(note) && found.starts_with(&format!("Matched {matched}")), "{view}: {status}; {found}");
     }
+    let rows: Vec<&str> = seen["retained"].as_array().unwrap().iter().map(|row| row.as_str().unwrap()).collect();
+    assert!(rows.iter().any(|row| row.starts_with("8.0 MiBstack of main → tensor \"</script><img")), "{rows:?}");
     let profile = folder.join("heap.pb.gz");
     output(&mut heaptally("export -f pprof -o", &[&profile, &folder])).ok();
     assert_eq!(drive(&profile, &folder.join("profile.html"))["curves"], 0);

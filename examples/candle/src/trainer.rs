@@ -67,6 +67,11 @@ impl Trainer {
         Ok(())
     }
 
+        /// Drops the losses that were kept, and their graphs with them.
+    pub fn forget_losses(&mut self) {
+        self.losses = Vec::new();
+    }
+
     pub fn steps(&self) -> usize {
         self.steps
     }

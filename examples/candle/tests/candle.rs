@@ -82,6 +82,21 @@ fn the_attribute_passes_the_fixed_step() {
     TRAINER.lock().unwrap().train_step().unwrap();
 }
 
+#[heaptally::test(once, max_leak = "1 GiB")]
+fn the_owner_is_the_vec_of_losses() {
+    heaptally::track_retainers();
+    let mut trainer = Trainer::new(false).unwrap();
+    (0..40).for_each(|_| trainer.train_step().unwrap());
+    let (held, before) = (heaptally::retainers().unwrap(), heaptally::stats().bytes_in_use);
+    trainer.forget_losses();
+    let (owner, freed) = (&held.owners()[0], before - heaptally::stats().bytes_in_use);
+    println!("{} of {freed} bytes\n{held}", owner.retained_bytes());
+    let push = include_str!("../src/trainer.rs").lines().position(|line| line.contains("losses.push")).unwrap() + 1;
+    assert!(owner.chain().to_string().ends_with(&format!(" → Vec (src/trainer.rs:{push})")));
+    assert!(owner.retained_bytes().abs_diff(freed) <= freed / 100);
+    assert!(owner.sites().iter().any(|site| site.tensors().iter().any(|tensor| tensor.name() == "batch")));
+}
+
 fn labels() -> BTreeMap<String, u64> {
     tensor::live().iter().map(|buffer| (buffer.tensor().unwrap().name().to_owned(), buffer.size())).collect()
 }

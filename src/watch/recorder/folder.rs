@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::run::Options;
 use super::thinning::least_missed;
-use crate::export::recording::{self, Header, PEAK, Point, Reason, SERIES};
+use crate::export::recording::{self, Header, PEAK, Point, RETAINERS, Reason, SERIES, Scan};
 use crate::export::{json, since_epoch};
 use crate::snapshot::{Snapshot, Symbols};
 use crate::sys::{self, about_file};
@@ -117,6 +117,10 @@ impl Folder {
     pub(super) fn set_peak(&mut self, peak: &Snapshot) -> io::Result<()> {
         self.peak_bytes = self.replace(PEAK, |out| json::document(peak, self.symbols).write(out))?;
         Ok(())
+    }
+
+    pub(super) fn set_scan(&mut self, scan: &Scan, at_exit: bool) -> io::Result<()> {
+        self.replace(RETAINERS[usize::from(at_exit)], |out| scan.write(out)).map(drop)
     }
 
     pub(super) fn add_snapshot(&mut self, reason: Reason, snapshot: &Snapshot) -> io::Result<PathBuf> {

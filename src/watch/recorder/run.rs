@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::folder::Folder;
-use crate::export::recording::{Point, Reason};
+use crate::export::recording::{Point, Reason, Scan};
 use crate::snapshot::text::Bytes;
-use crate::snapshot::{self, Symbols};
+use crate::snapshot::{self, Symbols, retainers};
 use crate::sys::{self, SignalCount};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -132,7 +132,18 @@ impl Run {
     pub(super) fn snapshot(&mut self, reason: Reason) -> io::Result<PathBuf> {
         let saved = self.folder.add_snapshot(reason, &snapshot::snapshot());
         let noted = self.point();
-        saved.and_then(|path| noted.map(|()| path))
+        let path = saved.and_then(|path| noted.map(|()| path))?;
+        // After the snapshot is safe, since a scan takes time and memory.
+        self.attempt(|run| run.save_retainers(reason == Reason::Exit));
+        Ok(path)
+    }
+
+    fn save_retainers(&mut self, at_exit: bool) -> io::Result<()> {
+        if !retainers::is_tracking() {
+            return Ok(());
+        }
+        let (ms, outline) = (self.started.elapsed().as_millis() as u64, retainers::retainers()?.outline());
+        self.folder.set_scan(&Scan { ms, outline }, at_exit)
     }
 
     fn point(&mut self) -> io::Result<()> {

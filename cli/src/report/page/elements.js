@@ -85,3 +85,28 @@ function tableOf(table, pick) {
   }
   return made;
 }
+
+/**
+ * An owner, and under it what it keeps alive. Those rows are made when it is first opened.
+ * @param {Retained} row
+ * @param {number} whole The bytes of a full bar.
+ * @param {number} levels How many levels of the largest rows start open.
+ * @returns {HTMLElement}
+ */
+function retainedOf(row, whole, levels) {
+  const blocks = element("span", "quiet", ` in ${row.blocks.toLocaleString("en")} block${row.blocks === 1 ? "" : "s"}`);
+  const parts = [element("b", "", bytes(row.bytes)), element("code", "", row.text, blocks)];
+  const line = element(row.children.length ? "summary" : "p", "retained", ...parts);
+  line.style.setProperty("--share", percent(row.bytes, whole));
+  if (!row.children.length) return line;
+  const [below, made] = [element("div", "below"), element("details", "", line)];
+  const fill = () => {
+    if (below.isConnected || below.hasChildNodes()) return;
+    below.append(...row.children.map((child) => retainedOf(child, whole, child.bytes > whole / 10 ? levels - 1 : 0)));
+    if (row.mostly) below.append(element("p", "stack quiet below", `Largest part: ${row.mostly}`));
+    made.append(below);
+  };
+  made.addEventListener("toggle", fill);
+  if (made.toggleAttribute("open", levels > 0)) fill();
+  return made;
+}

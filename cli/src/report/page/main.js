@@ -63,6 +63,11 @@ function fillPage() {
     ...page.histograms.map((histogram) => section(histogram.title, binsOf(histogram))),
     ...page.tables.map((table) => section(table.title, tableOf(table))),
   );
+    for (const [title, { sections, notes }] of page.scans ?? []) {
+    const whole = sections.reduce((sum, row) => sum + row.bytes, 0);
+    const rows = [...sections.map((row) => retainedOf(row, whole, 4)), ...notes.map((note) => element("p", "quiet more", `Note: ${note}.`))];
+    byId("scans").append(section(title, element("div", "", ...rows)));
+  }
   byId("notes").append(...page.notes.map((line) => element("p", "", line)));
 }
 

@@ -51,12 +51,26 @@ interface Stacks {
   nodes: number[];
 }
 
+interface Retained {
+  text: string;
+  bytes: number;
+  blocks: number;
+  mostly: string | null;
+  children: Retained[];
+}
+
+interface Scan {
+  sections: Retained[];
+  notes: string[];
+}
+
 interface Page {
   title: string;
   subtitle: string;
   facts: [name: string, value: string][];
   verdict: { state: "bad" | "good" | "unknown"; text: string; note?: string | null; suspects: Suspect[] };
   series?: Series;
+    scans?: [title: string, scan: Scan][];
   views: View[];
   tree: Stacks;
   histograms: Bins[];
