@@ -24,25 +24,30 @@ const WORKLOADS: [&str; 7] = ["pairs", "mixed", "mixed-2-threads", "remote-free"
 struct Peer {
     name: &'static str,
     program: &'static str,
-    variable: Option<(&'static str, &'static str)>,
+    variables: &'static [(&'static str, &'static str)],
     /// Takes one turn a round, as it takes a hundred times as long.
     slow: bool,
 }
 
 const fn peer(name: &'static str, program: &'static str) -> Peer {
-    Peer { name, program, variable: None, slow: false }
+    Peer { name, program, variables: &[], slow: false }
 }
 
-const PEERS: [Peer; 10] = [
+/// Debian's heaptrack, without the processes that resolve and compress what it writes. That favours it.
+const HEAPTRACK: &[(&str, &str)] =
+    &[("LD_PRELOAD", "/usr/lib/heaptrack/libheaptrack_preload.so"), ("DUMP_HEAPTRACK_OUTPUT", "heaptrack.out")];
+
+const PEERS: [Peer; 11] = [
     peer("mimalloc", "mimalloc"),
     peer("heaptally", "tally"),
-    Peer { variable: Some(("HEAPTALLY_SAMPLE", "all")), ..peer("heaptally, Sampling::All", "tally") },
-    Peer { variable: Some(("HEAPTALLY_OUT", "recordings")), ..peer("heaptally, recording", "tally") },
+    Peer { variables: &[("HEAPTALLY_SAMPLE", "all")], ..peer("heaptally, Sampling::All", "tally") },
+    Peer { variables: &[("HEAPTALLY_OUT", "recordings")], ..peer("heaptally, recording", "tally") },
     peer("system allocator", "system"),
     peer("cap over mimalloc", "cap"),
     peer("stats_alloc over mimalloc", "stats_alloc"),
-    Peer { variable: Some(("_RJEM_MALLOC_CONF", "prof:true")), ..peer("jemalloc, profiling", "jemalloc") },
+    Peer { variables: &[("_RJEM_MALLOC_CONF", "prof:true")], ..peer("jemalloc, profiling", "jemalloc") },
     peer("mimalloc, profiling", "mimalloc_profiler"),
+    Peer { variables: HEAPTRACK, slow: true, ..peer("heaptrack", "system") },
     Peer { slow: true, ..peer("dhat", "dhat") },
 ];
 
@@ -61,7 +66,10 @@ impl Programs {
 
     fn start(&self, peer: &Peer, workload: &str, live_mib: usize) -> Running {
         let mut command = Command::new(self.0.join(peer.program));
-        command.args(["time", workload, &live_mib.to_string()]).envs(peer.variable).current_dir(&self.0);
+        command
+            .args(["time", workload, &live_mib.to_string()])
+            .envs(peer.variables.iter().copied())
+            .current_dir(&self.0);
         Running::start(&mut command)
     }
 
@@ -75,7 +83,7 @@ impl Programs {
             command.args(["--tool=callgrind", "--callgrind-out-file=callgrind.out"]).arg(self.0.join(peer.program));
             let output = command
                 .args(["count", workload, batches])
-                .envs(peer.variable)
+                .envs(peer.variables.iter().copied())
                 .current_dir(&self.0)
                 .output()
                 .expect("valgrind is installed");
@@ -135,7 +143,7 @@ fn compare_times(programs: &Programs, peers: &[Peer], workloads: &[&str], rounds
 }
 
 fn compare_heap_sizes(programs: &Programs, rounds: usize) {
-    const LIVE_MIB: [usize; 2] = [10, 4096];
+    const LIVE_MIB: [usize; 2] = [10, 8192];
     let mut runs: [Vec<[f64; 3]>; LIVE_MIB.len()] = Default::default();
     for _ in 0..rounds {
         let mut running = LIVE_MIB.map(|live| [0, 1].map(|peer| programs.start(&PEERS[peer], "mixed", live)));
@@ -184,8 +192,11 @@ fn main() {
     if has("--instructions") {
         return compare_instructions(&programs, workloads);
     }
+    assert!(has("--only-us") || Path::new(HEAPTRACK[0].1).exists(), "install heaptrack, or pass --only-us");
     compare_times(&programs, if has("--only-us") { &PEERS[..4] } else { &PEERS }, workloads, rounds);
     if chosen.is_empty() {
         compare_heap_sizes(&programs, rounds.div_ceil(3));
+        println!();
+        assert!(Command::new(programs.0.join("stall")).status().expect("it starts").success());
     }
 }

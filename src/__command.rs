@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 pub use crate::export::json::{read_snapshot, site_json, suspect_json};
 pub use crate::export::numbering::Numbering;
+#[cfg(feature = "pprof")]
 pub use crate::export::pprof::read_profile;
 pub use crate::export::recording::{Header, PEAK, Point, RETAINERS, Reason, SERIES, Scan, read_series};
 use crate::snapshot::origin::Origin;

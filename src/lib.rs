@@ -47,7 +47,7 @@ pub mod __private {
     pub use crate::tally::{Installed, installed};
 }
 
-#[cfg(all(feature = "record", feature = "pprof"))]
+#[cfg(feature = "record")]
 #[doc(hidden)]
 pub mod __command;
 

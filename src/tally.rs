@@ -80,6 +80,8 @@ pub struct Tally<A> {
 #[derive(Clone, Copy)]
 pub(crate) struct Setup {
     pub(crate) backend: Option<&'static dyn Backend>,
+    /// Whether the allocator is known to hand out ordinary memory, and none that is pinned for a device.
+    is_ordinary: bool,
     /// Where it was declared: its source file, package folder and module.
     /// That crate is the user's, wherever its source lies.
     pub(crate) file: &'static str,
@@ -88,7 +90,7 @@ pub(crate) struct Setup {
 }
 
 thread_local! {
-    /// The setup and the address of the `Tally` that served this thread's last own allocation.
+    /// The setup, and its address, of the `Tally` that served this thread's last own allocation.
     static SEEN: Cell<Option<(Setup, usize)>> = const { Cell::new(None) };
 }
 
@@ -107,6 +109,14 @@ pub(crate) fn address() -> Option<usize> {
 }
 
 /// Whether a [`Tally`] is the global allocator. If none is, nothing is counted.
+///
+/// ```
+/// heaptally::install!();
+///
+/// # fn main() {
+/// assert!(heaptally::is_installed());
+/// # }
+/// ```
 pub fn is_installed() -> bool {
     static KNOWN: AtomicBool = AtomicBool::new(false);
     if !KNOWN.load(Ordering::Relaxed) && setup().is_some() {
@@ -125,7 +135,16 @@ impl<A> Tally<A> {
     /// unless it is also given a [backend](Self::with_backend).
     #[track_caller]
     pub const fn new(inner: A) -> Self {
-        Self { inner, setup: Setup { backend: None, file: Location::caller().file(), package: None, module: None } }
+        Self {
+            inner,
+            setup: Setup {
+                backend: None,
+                is_ordinary: false,
+                file: Location::caller().file(),
+                package: None,
+                module: None,
+            },
+        }
     }
 
     /// Sets what answers questions about the wrapped allocator's memory.
@@ -146,7 +165,7 @@ impl Tally<System> {
     #[track_caller]
     pub const fn system() -> Self {
         let mut tally = Self::new(System);
-        tally.setup.backend = backend::SYSTEM;
+        (tally.setup.backend, tally.setup.is_ordinary) = (backend::SYSTEM, true);
         tally
     }
 }
@@ -157,7 +176,7 @@ impl Tally<mimalloc::MiMalloc> {
     #[track_caller]
     pub const fn mimalloc() -> Self {
         let mut tally = Self::new(mimalloc::MiMalloc);
-        tally.setup.backend = backend::MIMALLOC;
+        (tally.setup.backend, tally.setup.is_ordinary) = (backend::MIMALLOC, true);
         tally
     }
 }
@@ -172,8 +191,10 @@ impl<A: GlobalAlloc> Tally<A> {
     /// What stands in for `inner` while retainers are tracked. Every call is cold then.
     #[inline]
     fn careful(&self) -> Option<Careful<'_, A>> {
-        // SAFETY: only the global allocator has that address, and it is a static.
-        quarantine::is_on_for(std::ptr::from_ref(self).addr()).then(|| unsafe { Careful::new(&self.inner) })
+        // The setup's address differs even for a `Tally` that wraps another.
+        let is_on = quarantine::is_on_for(std::ptr::from_ref(&self.setup).addr());
+        // SAFETY: that is the `Tally` behind the global allocator, which stays in place: see SAFETY.md.
+        is_on.then(|| unsafe { Careful::new(&self.inner, self.setup.is_ordinary) })
     }
 
     /// # Safety
@@ -210,7 +231,7 @@ impl<A: GlobalAlloc> Tally<A> {
     #[inline(never)]
     unsafe fn alloc_cold<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
         if cold::is_own() {
-            SEEN.set(Some((this.setup, std::ptr::from_ref(this).addr())));
+            SEEN.set(Some((this.setup, std::ptr::from_ref(&this.setup).addr())));
             return cold::alloc_own(layout, ZEROED);
         }
         // SAFETY: the caller's promise.
@@ -244,8 +265,11 @@ impl<A: GlobalAlloc> Tally<A> {
         // SAFETY: `this` hands out only blocks from `inner` and from the arena.
         unsafe {
             match this.careful() {
-                Some(careful) => cold::realloc(&careful, block, layout, new_size, Boundary::at(&marker)),
-                None => cold::realloc(&this.inner, block, layout, new_size, Boundary::at(&marker)),
+                Some(careful) if !engine::is_own_block(block.addr()) => {
+                    careful.end_round();
+                    cold::realloc(&careful, block, layout, new_size, Boundary::at(&marker))
+                }
+                _ => cold::realloc(&this.inner, block, layout, new_size, Boundary::at(&marker)),
             }
         }
     }

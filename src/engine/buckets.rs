@@ -18,6 +18,11 @@ const COPIES: usize = 4;
 
 pub(crate) struct Buckets([[AtomicU64; BUCKETS]; COPIES]);
 
+#[inline(never)]
+fn units(weight: f32) -> u64 {
+    (weight * WEIGHT_UNIT as f32 + 0.5) as u64
+}
+
 impl Buckets {
     pub(super) const fn new() -> Self {
         Self([const { [const { AtomicU64::new(0) }; BUCKETS] }; COPIES])
@@ -27,7 +32,9 @@ impl Buckets {
     pub(super) fn add(&self, thread: u32, value: u64, weight: f32) {
         let shift = (value | 1 << STEP_BITS).ilog2() - STEP_BITS;
         let index = ((shift as usize) << STEP_BITS) + (value >> shift) as usize;
-        self.0[thread as usize % COPIES][index].fetch_add((weight * WEIGHT_UNIT as f32 + 0.5) as u64, Relaxed);
+        // The conversion is a dozen instructions, and when all blocks are tracked none needs it.
+        let units = if weight == 1.0 { WEIGHT_UNIT } else { units(weight) };
+        self.0[thread as usize % COPIES][index].fetch_add(units, Relaxed);
     }
 
     /// The lowest value and the weight of each bucket in use.

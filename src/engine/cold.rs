@@ -8,9 +8,10 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::label::Label;
 use super::ledger::Event;
 use super::local::{self, Local};
-use super::record::{Label, Record};
+use super::record::Record;
 use super::stacks::{self, StackNode};
 use super::table::Entry;
 use super::{DROPPED_BLOCKS, DROPPED_STACKS, FILTER, LIFETIMES, REGISTRY, SIZES, TABLE, arena, early, unwind};
@@ -60,11 +61,13 @@ fn count_own(change: i64) {
 }
 
 /// Accounts for the new block of `size` bytes that `event` made.
-#[inline]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn allocated(block: *mut u8, size: usize, event: Event, boundary: Boundary) {
     born(block.addr(), size, event, None, boundary);
 }
 
+/// Inlined, because each frame of ours is one more step for the unwinder.
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn born(address: usize, size: usize, event: Event, label: Option<Arc<Label>>, boundary: Boundary) {
     let (slot, thread, context) = local::with(|local| (local.slot(), local.id(), local.context.get()));
     let outcome = REGISTRY.ledger.record(slot, event);

@@ -37,8 +37,6 @@ pub(super) fn forget(address: usize) -> bool {
 
 /// One for each block that was noted: empty if it is known to be freed.
 pub(crate) fn places() -> impl Iterator<Item = Range<usize>> {
-    BLOCKS
-        .iter()
-        .take(COUNT.load(Relaxed))
-        .map(|[start, len]| start.load(Relaxed)..start.load(Relaxed) + len.load(Relaxed))
+    let noted = BLOCKS.iter().take(COUNT.load(Relaxed)).map(|place| place.each_ref().map(|word| word.load(Relaxed)));
+    noted.map(|[start, len]| start..start + len)
 }

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::cold::Boundary;
+use super::label::{self, Label};
 use super::lock::Lock;
-use super::record::{self, Label, Record};
+use super::record::{self, Record};
 use super::table::Entry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +17,9 @@ pub(crate) enum Kind {
     Buffer,
     Handle,
 }
+
+const MOST_DEVICES: usize = 1024;
+const OTHER: &str = "(other)";
 
 /// The external buffers on one device.
 #[derive(Clone, Copy, Default)]
@@ -35,7 +39,15 @@ pub(super) static REGISTERED: Lock<Registered> =
     Lock::new(Registered { next: 0, records: BTreeMap::new(), devices: BTreeMap::new() });
 
 /// Returns the number to retire it by.
-pub(crate) fn register(kind: Kind, size: usize, label: Label, boundary: Boundary) -> usize {
+pub(crate) fn register(kind: Kind, size: usize, mut label: Label, boundary: Boundary) -> usize {
+    // Past either cap the buffer still counts, under no name or no device of its own.
+    if !REGISTERED.with(|it| it.devices.len() < MOST_DEVICES || it.devices.contains_key(&label.device)) {
+        label::count_dropped();
+        label.device = OTHER.to_owned();
+    }
+    if !label.admit() {
+        label = Label { name: OTHER.to_owned(), device: label.device, ..Label::default() };
+    }
     let device = label.device.clone();
     let record = Record { weight: 1.0, ..record::labelled(size, Arc::new(label), boundary) };
     REGISTERED.with(|registered| {

@@ -56,7 +56,7 @@ fn unlock_all(in_child: bool) {
 extern "C" fn in_child() {
     unlock_all(true);
     TABLE.mark.with(|mark| mark.readers = 0);
-    quarantine::STATE.with(|state| state.is_sweeping = false);
+    quarantine::STATE.with(|state| state.sweeper = None);
     let mine = local::with(local::Local::after_fork);
     REGISTRY.slots.with(|slots| {
         for index in (0..slots.active.len()).rev() {

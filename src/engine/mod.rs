@@ -10,6 +10,7 @@ pub(crate) mod early;
 pub(crate) mod external;
 mod filter;
 mod fork;
+mod label;
 mod ledger;
 mod local;
 mod lock;
@@ -32,9 +33,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use buckets::WEIGHT_UNIT;
 pub(crate) use fork::without_fork;
+pub(crate) use label::{Label, dropped_labels};
 pub(crate) use ledger::{Event, Totals};
 pub(crate) use local::{hot_slot, own, own_measured, user};
-pub(crate) use record::{Context, Label, Record, attach_label};
+pub(crate) use record::{Context, Record, attach_label};
 pub(crate) use slot::{Anchors, Counts};
 pub(crate) use stacks::{StackNode, each_stack};
 pub(crate) use table::{Entry, Mark};
@@ -149,12 +151,17 @@ pub(crate) fn threads() -> impl Iterator<Item = (Who, Counts)> {
     rows.into_iter()
 }
 
-/// Each running thread that has a slot, by its id. Call it inside [`own`].
-pub(crate) fn anchors() -> impl Iterator<Item = (u32, Anchors)> {
-    let mut rows = allocator_api2::vec::Vec::new_in(arena::Arena);
+/// Visits each running thread that has a slot, with its id. It holds the registry's lock meanwhile.
+pub(crate) fn each_anchor(mut visit: impl FnMut(u32, Anchors)) {
     let row = |slot: &&slot::Slot| slot.books.with(|books| (books.thread, books.anchors));
-    REGISTRY.slots.with(|slots| rows.extend(slots.active.iter().map(row)));
-    rows.into_iter()
+    REGISTRY.slots.with(|slots| {
+        slots
+            .active
+            .iter()
+            .map(row)
+            .filter(|(_, anchors)| anchors.thread_local != 0)
+            .for_each(|(id, it)| visit(id, it));
+    });
 }
 
 pub(crate) fn anchors_here() -> Anchors {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::cold::{self, Boundary};
 use super::stacks::StackNode;
-use super::{TABLE, local};
+use super::{Label, TABLE, local};
 use crate::sys;
 
 #[derive(Clone)]
@@ -29,24 +29,14 @@ pub(crate) struct Context {
     pub(crate) may_leak: bool,
 }
 
-/// A tensor's description. It lives in the arena.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Label {
-    pub(crate) name: String,
-    pub(crate) shape: Vec<usize>,
-    pub(crate) dtype: String,
-    pub(crate) device: String,
-    /// For a view of part of its block: the bytes of its elements, and of the block.
-    pub(crate) view: Option<(u64, u64)>,
-    /// The table's era when the block was first labelled.
-    pub(crate) era: u64,
-}
-
 /// Labels a block that the caller keeps alive for the length of the call.
-/// Returns false if there was no memory to track it.
+/// Returns false if there was no room for it.
 ///
 /// Call it inside `own`, with `Tally` as the global allocator.
 pub(crate) fn attach_label(address: usize, size: usize, mut label: Label, boundary: Boundary) -> bool {
+    if !label.admit() {
+        return false;
+    }
     let earlier = TABLE.update(address, |record| record.label.as_ref().map(|label| label.era));
     label.era = earlier.flatten().unwrap_or_else(|| TABLE.era());
     let label = Arc::new(label);

@@ -108,8 +108,7 @@ impl TensorInfo {
     /// A label of which only the name is known.
     #[cfg(feature = "pprof")]
     pub(crate) fn named(name: &str) -> Self {
-        let (shape, dtype) = Default::default();
-        Self(Arc::new(Label { name: name.to_owned(), shape, dtype, device: "cpu".to_owned(), view: None, era: 0 }))
+        Self(Arc::new(Label { name: name.to_owned(), device: "cpu".to_owned(), ..Label::default() }))
     }
 
     /// The name that it was given.

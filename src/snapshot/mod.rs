@@ -44,12 +44,16 @@ pub use histogram::Histogram;
 pub use origin::set_user_crates;
 pub use profile::{Profile, Sample};
 pub(crate) use program::Program;
-pub use program::{Resolve, Symbols};
+#[cfg(any(feature = "json", feature = "pprof"))]
+pub use program::Resolve;
+pub use program::Symbols;
 pub use report::{AgeBin, Listing, Report};
 pub(crate) use report::{ReportOptions, Reporter};
 pub use site::Site;
 pub use stats::{Overhead, Sampling, Stats, ThreadStats, overhead, reset_peak, sampling, set_sampling, stats, threads};
-pub use suspects::{History, Suspect};
+#[cfg(feature = "record")]
+pub use suspects::History;
+pub use suspects::Suspect;
 pub use tags::TagTotal;
 
 use crate::engine::own;

@@ -117,6 +117,11 @@ pub fn set_sampling(sampling: Sampling) {
 }
 
 /// The current sampling mode.
+///
+/// ```
+/// heaptally::set_sampling(heaptally::Sampling::Off);
+/// assert_eq!(heaptally::sampling(), heaptally::Sampling::Off);
+/// ```
 pub fn sampling() -> Sampling {
     match engine::rate() {
         sampler::ALL => Sampling::All,
@@ -195,6 +200,8 @@ pub struct Overhead {
     pub dropped_stacks: u64,
     /// Scopes whose tag was one too many, and became `(other)`.
     pub dropped_tags: u64,
+    /// Tensor labels that there was no room for.
+    pub dropped_labels: u64,
 }
 
 /// Reads heaptally's own memory use.
@@ -215,5 +222,6 @@ pub fn overhead() -> Overhead {
         dropped_blocks,
         dropped_stacks,
         dropped_tags: super::tags::dropped(),
+        dropped_labels: engine::dropped_labels(),
     }
 }

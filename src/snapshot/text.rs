@@ -71,6 +71,11 @@ impl Lines {
                 "note: heaptally had no room to track {blocks} and {stacks}; figures by site are too low"
             ));
         }
+        for (count, what) in [(overhead.dropped_tags, "tag"), (overhead.dropped_labels, "tensor label")] {
+            if count > 0 {
+                self.line(format_args!("note: heaptally had no room for {}", Count(count, what)));
+            }
+        }
     }
 
     /// Says how to get line numbers, if the sites lack them. Returns whether it did.

@@ -28,18 +28,16 @@ pub(crate) fn read_words(address: usize, words: &mut [usize]) -> io::Result<usiz
     }
 }
 
-/// Gives back the whole pages within a block, and keeps its addresses.
+/// Gives back the whole pages within a block, and keeps its addresses. Returns whether it did.
 ///
 /// # Safety
 /// The caller owns the block, and has no more use for its contents.
-pub(crate) unsafe fn purge_within(block: *mut u8, size: usize) {
+pub(crate) unsafe fn purge_within(block: *mut u8, size: usize) -> bool {
     // SAFETY: `sysconf` only returns a number.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let (start, end) = (block.addr().next_multiple_of(page), (block.addr() + size) / page * page);
-    if start < end {
-        // SAFETY: these pages lie within the caller's block.
-        unsafe { super::purge(block.with_addr(start), end - start) };
-    }
+    // SAFETY: these pages lie within the caller's block.
+    start < end && unsafe { libc::madvise(block.with_addr(start).cast(), end - start, libc::MADV_DONTNEED) } == 0
 }
 
 /// Whether the calling thread's stack goes on for `bytes` before any guard page.
@@ -87,7 +85,13 @@ pub(crate) fn thread_state(id: u32) -> Option<ThreadState> {
     let read = |file: &str| {
         fs::read(format!("/proc/self/task/{id}/{file}")).map(|it| String::from_utf8_lossy(&it).into_owned())
     };
-    let status = read("status").ok().filter(|status| !status.contains("\nState:\tZ"))?;
+    let status = match read("status") {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => return None,
+        Ok(status) if status.contains("\nState:\tZ") => return None,
+        Ok(status) => status,
+        // All that is known is that it may be running.
+        Err(_) => return Some(ThreadState { stack_pointer: None, registers: Vec::new(), switches: 0 }),
+    };
     let switches =
         status.lines().filter_map(|line| line.split_once("ctxt_switches:")?.1.trim().parse::<u64>().ok()).sum();
     // A blocked thread has its call's number and arguments there, its stack pointer and its program counter.

@@ -118,7 +118,9 @@ pub(crate) fn read_words(_address: usize, _words: &mut [usize]) -> io::Result<us
 ///
 /// # Safety
 /// As [`purge`].
-pub(crate) unsafe fn purge_within(_block: *mut u8, _size: usize) {}
+pub(crate) unsafe fn purge_within(_block: *mut u8, _size: usize) -> bool {
+    false
+}
 
 pub(crate) fn has_stack_room(_bytes: usize) -> bool {
     false

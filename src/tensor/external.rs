@@ -75,11 +75,18 @@ fn register(kind: Kind, device: &str, bytes: usize, label: &Label<'_>) -> usize 
 }
 
 /// The live [`Handle`]s, oldest first. Each is a buffer of no bytes, with its kind for a name.
+///
+/// See [`Handle`] for an example.
 pub fn handles() -> Vec<Buffer> {
     snapshot::registered(Kind::Handle)
 }
 
 /// Labelled tensors on the heap by device, and then [`External`] buffers by device, with their peaks.
+///
+/// ```
+/// let _cache = heaptally::tensor::External::new("cuda:0", 4096, "kv");
+/// assert_eq!(heaptally::tensor::devices()[0].bytes, 4096);
+/// ```
 pub fn devices() -> Vec<DeviceTotal> {
     own(|| snapshot::devices::totals(&snapshot::labelled_buffers()))
 }

@@ -48,7 +48,7 @@ impl<'a> Label<'a> {
             device: self.device.or(storage.map(|storage| &*storage.device)).unwrap_or_default().to_owned(),
             view: whole.map(|whole| ((elements * whole.element_size) as u64, whole.bytes as u64)),
             shape,
-            era: 0,
+            ..engine::Label::default()
         }
     }
 
@@ -89,7 +89,7 @@ pub enum Outcome {
     NoStorage,
     /// heaptally is not the global allocator, so the label could never end.
     NotInstalled,
-    /// heaptally had no memory to track the block.
+    /// heaptally had no room for the label, or no memory to track the block.
     Dropped,
 }
 
@@ -124,6 +124,8 @@ fn attach(tensor: &dyn Tensor, label: &Label<'_>) -> Outcome {
 }
 
 /// The labelled buffers that are live now, [`External`](super::External) ones included, largest first.
+///
+/// See the [module](super) for an example.
 pub fn live() -> Vec<Buffer> {
     own(|| {
         let mut buffers = snapshot::labelled_buffers();

@@ -63,7 +63,9 @@ pub fn main_if(
 
 /// A command that runs one case of this binary.
 pub fn program(name: &str) -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    let (program, emulator) = (std::env::current_exe().unwrap(), std::env::var_os("TEST_RUNNER"));
+    let mut command = Command::new(emulator.as_deref().unwrap_or(program.as_os_str()));
+    command.args(emulator.map(|_| program));
     without_our_variables(&mut command).env("TEST_CASE", name);
     command
 }

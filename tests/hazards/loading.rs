@@ -5,17 +5,24 @@ use crate::common::project::scratch;
 use crate::common::{Case, at_line, output};
 use crate::{block, cases, churn, loading, show_heap, under_load};
 
-pub const CASES: &[Case] =
-    cases![loading::libraries_loaded_in_turn_at_one_address_unwind, loading::loading_races_with_sampling];
+pub const CASES: &[Case] = cases![
+    loading::libraries_loaded_in_turn_at_one_address_unwind,
+    loading::loading_races_with_sampling,
+    loading::a_constructor_may_join_a_thread_that_allocates
+];
 
 /// A C library whose `call` calls its argument from a frame of `frame` bytes.
 fn library(frame: usize) -> CString {
-    let folder = scratch(&format!("library-{}-{frame}", std::process::id()));
     let source =
         format!("void call(void (*f)(void)) {{ volatile char pad[{frame}]; pad[0] = 1; f(); pad[1] = pad[0]; }}");
+    compile(&frame.to_string(), &source)
+}
+
+fn compile(name: &str, source: &str) -> CString {
+    let folder = scratch(&format!("library-{}-{name}", std::process::id()));
     std::fs::write(folder.join("lib.c"), source).unwrap();
     output(
-        Command::new("cc")
+        Command::new(std::env::var("TEST_CC").unwrap_or("cc".into()))
             .args("-shared -fPIC -O2 -fomit-frame-pointer lib.c -o lib.so".split(' '))
             .current_dir(&folder),
     )
@@ -66,4 +73,20 @@ fn loading_races_with_sampling() {
     under_load(&[&churn, &show_heap, &|| call_through(&second, allocate)], || {
         (0..100).for_each(|_| call_through(&first, allocate))
     });
+}
+
+/// The loader's lock is held meanwhile, so the new thread must not need it.
+fn a_constructor_may_join_a_thread_that_allocates() {
+    let source = format!(
+        "#include <pthread.h>
+        static void *body(void *unused) {{ ((void (*)(void)){:p})(); return 0; }}
+        __attribute__((constructor)) static void start(void) {{ pthread_t t; pthread_create(&t, 0, body, 0); pthread_join(t, 0); }}
+        void call(void (*f)(void)) {{ f(); }}",
+        leak as extern "C" fn(),
+    );
+    call_through(&compile("constructor", &source), leak);
+    assert_eq!(
+        at_line(heaptally::snapshot().sites(), LINE).iter().map(|site| site.live_blocks().value).sum::<f64>(),
+        2.0
+    );
 }

@@ -3,7 +3,8 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[cfg(target_os = "linux")]
+mod endings;
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
 mod loading;
 #[cfg(target_os = "linux")]
 mod processes;
@@ -89,8 +90,9 @@ fn main() -> std::process::ExitCode {
         stacks::CASES,
         #[cfg(target_os = "linux")]
         processes::CASES,
-        #[cfg(target_os = "linux")]
+        #[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
         loading::CASES,
+        endings::CASES,
     ];
     let settings: [(&str, common::Variables); _] = [
         ("system::default::", &[("TEST_SYSTEM", "1")]),

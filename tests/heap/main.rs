@@ -1,5 +1,6 @@
 //! What a program with the one line can see.
 
+mod caps;
 #[path = "../common/mod.rs"]
 mod common;
 mod environment;
@@ -12,9 +13,22 @@ mod tracking;
 
 heaptally::install!();
 
+/// These also run with every block tracked.
+const HAZARDS: [&str; 8] = [
+    "a_panic_restores",
+    "interleaved_futures",
+    "a_failed_allocation",
+    "looking_changes",
+    "symbols_loaded",
+    "growth_outside_the_heap",
+    "a_label_ends",
+    "a_label_follows",
+];
+
 fn main() -> std::process::ExitCode {
-    common::main(
+    common::main_if(
         &[
+            caps::CASES,
             tracking::CASES,
             fragmentation::CASES,
             labels::CASES,
@@ -23,6 +37,7 @@ fn main() -> std::process::ExitCode {
             scopes::CASES,
             models::CASES,
         ],
-        &[("", &[])],
+        &[("", &[]), ("all::", &[("HEAPTALLY_SAMPLE", "all")])],
+        |setting, case| setting.is_empty() || HAZARDS.iter().any(|name| case.contains(name)),
     )
 }

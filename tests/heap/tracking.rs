@@ -37,7 +37,7 @@ fn sites_name_the_line_and_carry_their_figures() {
     assert_eq!((site.live_bytes().value, site.live_bytes().std_error, site.live_blocks().value), (20_000.0, 0.0, 4.0));
     assert_eq!((site.allocated_bytes().value, site.allocated_blocks().value), (50_000.0, 10.0));
     assert!(site.oldest_age().unwrap() >= Duration::from_millis(20));
-    assert!(site.frames().iter().any(heaptally::Frame::is_inlined));
+
     let innermost = site.frames()[0].to_string();
     assert!(innermost.contains("(library/alloc/") || innermost.starts_with("<alloc::"), "{site:#}");
     assert!(snapshot.to_string().contains("19.5 KiB in 4 blocks"), "{snapshot}");
@@ -47,6 +47,13 @@ fn sites_name_the_line_and_carry_their_figures() {
     let snapshot = heaptally::snapshot();
     assert!(at_line(snapshot.sites(), line).is_empty());
     assert_eq!(at_line(snapshot.all_sites(), line)[0].allocated_bytes().value, 50_000.0);
+
+    #[inline(always)]
+    fn inlined() -> Vec<u8> {
+        block!(1 << 20)
+    }
+    let _kept = inlined();
+    assert!(heaptally::snapshot().sites()[0].location().unwrap().is_inlined());
 }
 
 fn a_growing_vector_points_at_its_push() {

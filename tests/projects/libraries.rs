@@ -38,8 +38,8 @@ int main(int argc, char **argv) {
     printf("%lu %lu", blocks[0], blocks[1]);
 }"#;
 
-fn load_and_unload(name: &str, features: &str, dependencies: &str) {
-    let project = Project::with_features(name, features, &format!("{dependencies}\n[lib]\ncrate-type = [\"cdylib\"]"));
+fn load_and_unload(name: &str, features: &str) {
+    let project = Project::with_features(name, features, "[lib]\ncrate-type = [\"cdylib\"]");
     project.write("src/lib.rs", LIBRARY).write("host.c", HOST);
     output(&mut project.cargo("build")).ok();
     for copy in ["a.so", "b.so"] {
@@ -58,15 +58,11 @@ fn load_and_unload(name: &str, features: &str, dependencies: &str) {
 
 #[test]
 fn two_libraries_are_loaded_used_and_closed_many_times() {
-    load_and_unload("plugin", "", "");
+    load_and_unload("plugin", "");
 }
 
 #[test]
 #[ignore = "builds mimalloc again"]
 fn so_are_two_over_mimalloc() {
-    load_and_unload(
-        "plugin_mimalloc",
-        "\"mimalloc\"",
-        "mimalloc = { version = \"3.7\", features = [\"local_dynamic_tls\"] }",
-    );
+    load_and_unload("plugin_mimalloc", "\"cdylib\", \"mimalloc\"");
 }

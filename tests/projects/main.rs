@@ -1,6 +1,8 @@
 //! heaptally in other people's Cargo projects, built for real.
 
 mod benchmarks;
+#[cfg(target_os = "linux")]
+mod builds;
 #[path = "../common/mod.rs"]
 mod common;
 mod example;

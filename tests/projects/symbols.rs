@@ -97,15 +97,3 @@ fn git_dependencies_cargo_vendor_and_cargo_install() {
     assert_location(&mut project.cargo("run"), "main (src/main.rs:3)");
     assert_location(project.cargo("run").env("HEAPTALLY_CRATES", "make-it"), "big (make-it/src/lib.rs:2)");
 }
-
-#[test]
-#[ignore = "needs a release build"]
-fn fat_lto_and_panic_abort_keep_the_line() {
-    let profile = "[profile.release]\nlto = \"fat\"\npanic = \"abort\"\ndebug = \"line-tables-only\"";
-    let project = with_dependency_in("optimised", "vendor/make-it", profile);
-    for mode in ["", "all"] {
-        let printed =
-            assert_location(project.cargo("run --release").env("HEAPTALLY_SAMPLE", mode), "main (src/main.rs:3)");
-        assert!(printed.contains("1.0 MiB in 1 block"), "{printed}");
-    }
-}

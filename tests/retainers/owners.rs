@@ -17,6 +17,8 @@ pub const CASES: &[Case] = cases![
     a_static_cache,
     a_vec_on_this_stack,
     a_thread_local,
+    an_emptied_thread_local_owns_nothing,
+    the_stack_of_a_child_forked_from_a_worker,
     another_threads_stack,
     an_undrained_channel,
     a_btree,
@@ -99,6 +101,29 @@ fn a_thread_local() {
         SCRATCH.set((0..COUNT).map(payload).collect());
         wait();
     });
+}
+
+/// `take` leaves the pointer in place.
+fn an_emptied_thread_local_owns_nothing() {
+    thread_local!(static SLOT: RefCell<Option<Vec<u8>>> = const { RefCell::new(None) });
+    SLOT.set(Some(block!(5000)));
+    drop(SLOT.take());
+    churn();
+    let (kept, held) = ((0..COUNT).map(|_| block!(5000)).collect::<Vec<_>>(), retainers().unwrap());
+    assert_eq!(held.owners()[0].retained_blocks(), 1 + black_box(kept).len() as u64, "{held}");
+}
+
+fn the_stack_of_a_child_forked_from_a_worker() {
+    // SAFETY: the child only allocates and scans, and leaves by `_exit`. The status is a local.
+    let fork = || unsafe {
+        if libc::fork() == 0 {
+            libc::_exit(std::panic::catch_unwind(a_vec_on_this_stack).is_err().into());
+        }
+        let mut status = 1;
+        libc::wait(&mut status);
+        status
+    };
+    assert_eq!(thread::spawn(fork).join().unwrap(), 0);
 }
 
 fn on_a_worker(starts: &str, work: fn(&dyn Fn())) {

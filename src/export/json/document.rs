@@ -38,6 +38,7 @@ mirror! {
     }
     OverheadDoc of Overhead {
         own_bytes: u64, symbol_bytes: u64, dropped_blocks: u64, dropped_stacks: u64, dropped_tags: u64,
+        #[serde(default)] dropped_labels: u64,
     }
     ThreadDoc of ThreadStats {
         name: Option<Arc<str>>, id: Option<u64>, threads: u64,

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use document::StatsDoc;
 
 pub use read::read_snapshot;
+#[cfg(feature = "record")]
 pub use report::{site_json, suspect_json};
 pub(crate) use write::document;
 

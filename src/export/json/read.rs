@@ -48,7 +48,7 @@ fn snapshot(doc: SnapshotDoc, resolve: Resolve<'_>) -> io::Result<Snapshot> {
     }
 
     let tensor = |TensorDoc { name, shape, dtype, device, view }| {
-        TensorInfo(Arc::new(Label { name, shape, dtype, device, view, era: 0 }))
+        TensorInfo(Arc::new(Label { name, shape, dtype, device, view, ..Label::default() }))
     };
     let tensors: Vec<TensorInfo> = doc.tensors.into_iter().map(tensor).collect();
     let buffers = |buffers: Vec<BufferDoc>, external: bool| -> io::Result<Vec<Buffer>> {

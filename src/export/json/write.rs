@@ -75,8 +75,14 @@ impl Tables<'_> {
     fn buffer(&mut self, buffer: &Buffer) -> BufferDoc {
         let tensor = buffer.tensor.as_ref().map(|tensor| {
             self.tensors.number((tensor.clone(), tensor.0.view), |_| {
-                let Label { name, shape, dtype, device, view, .. } = (*tensor.0).clone();
-                TensorDoc { name, shape, dtype, device, view }
+                let Label { name, shape, dtype, device, view, .. } = &*tensor.0;
+                TensorDoc {
+                    name: name.clone(),
+                    shape: shape.clone(),
+                    dtype: dtype.clone(),
+                    device: device.clone(),
+                    view: *view,
+                }
             })
         });
         BufferDoc {

@@ -46,28 +46,32 @@ pub(super) struct Root {
 pub(super) struct Threads(BTreeMap<u32, ThreadState>);
 
 impl Threads {
-    pub(super) fn now() -> Self {
+    pub(super) fn now() -> io::Result<Self> {
         let is_theirs = |&id: &u32| {
             id != sys::thread_id()
                 && !matches!(sys::thread_name(id).as_deref(), Some("heaptally-rec" | "heaptally-http"))
         };
-        let ids = sys::thread_ids().unwrap_or_default().into_iter().filter(is_theirs);
-        Self(ids.filter_map(|id| Some((id, sys::thread_state(id)?))).collect())
+        let ids = sys::thread_ids().ok_or_else(no_proc)?.into_iter().filter(is_theirs);
+        Ok(Self(ids.filter_map(|id| Some((id, sys::thread_state(id)?))).collect()))
     }
 
     /// Gives threads that are about to block, or to exit, a moment to do so.
-    pub(super) fn when_settled() -> Self {
-        let (started, mut threads) = (Instant::now(), Self::now());
+    pub(super) fn when_settled() -> io::Result<Self> {
+        let (started, mut threads) = (Instant::now(), Self::now()?);
         while !threads.are_blocked() && started.elapsed() < PATIENCE {
             std::thread::sleep(PATIENCE / 10);
-            threads = Self::now();
+            threads = Self::now()?;
         }
-        threads
+        Ok(threads)
     }
 
     pub(super) fn are_blocked(&self) -> bool {
         self.0.values().all(|state| state.stack_pointer.is_some())
     }
+}
+
+fn no_proc() -> io::Error {
+    io::Error::other("/proc is not mounted, or no file can be opened")
 }
 
 /// `range` without any of `holes`.
@@ -100,9 +104,13 @@ pub(super) fn find(
     modules.iter().try_for_each(|module| finder.statics(module))?;
 
     let (ours, here) = (modules.iter().find(|module| module.is_ours), engine::anchors_here());
-    let mut anchors: HashMap<u32, Anchors> = engine::anchors().filter(|(_, it)| it.record != 0).collect();
+    let mut anchors: HashMap<u32, Anchors> = HashMap::new();
+    engine::each_anchor(|id, found| _ = anchors.insert(id, found));
     anchors.insert(sys::thread_id(), here);
     let ((mappings, main_stack), this) = (sys::mappings(), sys::thread_id());
+    if mappings.is_empty() {
+        return Err(no_proc());
+    }
     let mapping = |address: usize| {
         mappings.get(mappings.partition_point(|it| it.end <= address)).filter(|it| it.contains(&address))
     };
@@ -119,11 +127,12 @@ pub(super) fn find(
         if let Some((locals, module)) = locals.clone().zip(ours) {
             finder.thread_locals(locals, module, id, &name)?;
         }
-        let home = match anchors {
-            _ if id == std::process::id() => main_stack.clone(),
-            Some(it) => mapping(it.record).map(|found| found.start..found.end.min(it.record + RECORD_BYTES)),
-            None => None,
-        };
+        let below_record =
+            anchors.and_then(|it| mapping(it.record).map(|found| found.start..found.end.min(it.record + RECORD_BYTES)));
+        // A forked child's first thread is on the stack of the thread that forked.
+        let is_on_it =
+            below_record.as_ref().zip(state.stack_pointer).is_some_and(|(stack, pointer)| stack.contains(&pointer));
+        let home = if id == std::process::id() && !is_on_it { main_stack.clone() } else { below_record };
         let at_home = state.stack_pointer.filter(|pointer| home.as_ref().is_some_and(|home| home.contains(pointer)));
         let live =
             home.map_or(0..0, |home| at_home.unwrap_or(home.start.max(home.end.saturating_sub(DEEPEST)))..home.end);

@@ -34,7 +34,10 @@ pub(super) fn start_tracking() {
             return;
         }
         if let Some(ours) = sys::data_of_modules().iter().find(|module| module.is_ours) {
-            quarantine::start(allocator, roots::statics_of(ours).leak());
+            let (anchor, locals) = (engine::anchors_here().thread_local, ours.thread_locals.clone());
+            let thread_locals =
+                locals.filter(|it| it.contains(&anchor)).map_or((0, 0), |it| (anchor - it.start, it.len()));
+            quarantine::start(allocator, quarantine::Roots { statics: roots::statics_of(ours).leak(), thread_locals });
         }
         engine::force_all(true);
         let (stats, mut tracked) = (snapshot::stats(), 0);
@@ -47,9 +50,13 @@ pub(super) fn start_tracking() {
     });
 }
 
+const RUN: usize = 32;
+
 /// The tracked blocks, in order of address.
 pub(super) struct Blocks {
     starts: Vec<usize>,
+    /// The first of each `RUN` starts, which stay in the cache when those do not.
+    index: Vec<usize>,
     pub(super) sizes: Vec<usize>,
     pub(super) kinds: Vec<u32>,
 }
@@ -71,8 +78,8 @@ impl Blocks {
             all.push((address, record.size, *origin));
         });
         all.sort_unstable_by_key(|&(address, ..)| address);
-        let (starts, sizes, kinds) = all.into_iter().collect();
-        (Self { starts, sizes, kinds }, origins)
+        let (starts, sizes, kinds): (Vec<usize>, _, _) = all.into_iter().collect();
+        (Self { index: starts.iter().copied().step_by(RUN).collect(), starts, sizes, kinds }, origins)
     }
 
     pub(super) fn len(&self) -> usize {
@@ -89,7 +96,9 @@ impl Blocks {
 
     /// The block that `address` is in.
     pub(super) fn find(&self, address: usize) -> Option<Node> {
-        let index = self.starts.partition_point(|&start| start <= address).checked_sub(1)?;
+        let first = RUN * self.index.partition_point(|&start| start <= address).checked_sub(1)?;
+        // Counted and not searched, so that the run's cache lines load together.
+        let index = first + self.starts[first..].iter().take(RUN).filter(|&&start| start <= address).count() - 1;
         (address - self.starts[index] < self.sizes[index]).then_some(index as Node)
     }
 }
@@ -112,7 +121,7 @@ pub(crate) fn scan_from(caller: &Caller) -> io::Result<Retainers> {
 
 fn scan(caller: &Caller) -> io::Result<Retainers> {
     let modules = engine::without_fork(sys::data_of_modules);
-    let (threads, before) = (Threads::when_settled(), snapshot::stats());
+    let (threads, before) = (Threads::when_settled()?, snapshot::stats());
     let (mut blocks, origins) = Blocks::take();
     let roots = roots::find(&blocks, caller, &threads, &modules)?;
     let mut graph = Graph::with_capacity(blocks.len() + roots.len() + 100);
@@ -131,7 +140,7 @@ fn scan(caller: &Caller) -> io::Result<Retainers> {
         return Err(io::Error::other("the heap has more than two billion blocks or pointers"));
     }
 
-    let was_still = threads.are_blocked() && Threads::now() == threads && snapshot::stats() == before;
+    let was_still = threads.are_blocked() && Threads::now()? == threads && snapshot::stats() == before;
     let is_late = IS_LATE.load(Ordering::Relaxed) && before.blocks_in_use > blocks.len() as u64;
     let reasons = [
         (is_late, "tracking began late, so older blocks were not scanned; HEAPTALLY_RETAINERS=1 tracks from the start"),

@@ -54,6 +54,15 @@ impl Response {
 
 /// Answers `/metrics`: in OpenMetrics if the request's `Accept` header names it,
 /// and otherwise in Prometheus's older text format.
+///
+/// ```
+/// heaptally::install!();
+///
+/// # fn main() {
+/// let response = heaptally::http::metrics(None);
+/// assert_eq!((response.status, response.content_type), (200, "text/plain; version=0.0.4; charset=utf-8"));
+/// # }
+/// ```
 pub fn metrics(accept: Option<&str>) -> Response {
     let is_open = accept.is_some_and(|accept| accept.contains("application/openmetrics-text"));
     let dialect = if is_open { Dialect::OpenMetrics } else { Dialect::Prometheus };
@@ -62,6 +71,15 @@ pub fn metrics(accept: Option<&str>) -> Response {
 
 /// Answers `/debug/pprof/heap`. The first call that resolves symbols can take
 /// a second, so an async server should call it where blocking is allowed.
+///
+/// ```
+/// heaptally::install!();
+///
+/// # fn main() {
+/// let response = heaptally::http::heap_profile(heaptally::export::Symbols::Later);
+/// assert!(heaptally::export::Profile::from_pprof(&response.body).is_ok());
+/// # }
+/// ```
 pub fn heap_profile(symbols: Symbols) -> Response {
     Response::of("application/octet-stream", |body| snapshot::snapshot().profile(symbols).write_pprof(body))
 }

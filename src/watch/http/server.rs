@@ -48,7 +48,7 @@ pub fn serve_on(address: SocketAddr) -> io::Result<Server> {
         let listener = TcpListener::bind(address).map_err(taken)?;
         let (address, stopping) = (listener.local_addr()?, Arc::new(AtomicBool::new(false)));
         let theirs = stopping.clone();
-        let thread = Some(spawn(c"heaptally-http", move || accept(&listener, &theirs))?);
+        let thread = Some(spawn(c"heaptally-http", move || accept(listener, address, &theirs))?);
         Ok(Server { address, stopping, thread, process: std::process::id() })
     })
 }
@@ -82,9 +82,13 @@ impl Drop for Server {
     }
 }
 
-fn accept(listener: &TcpListener, stopping: &AtomicBool) {
+fn accept(listener: TcpListener, address: SocketAddr, stopping: &AtomicBool) {
     let connections = Arc::new(());
     loop {
+        // A program that closes descriptors that it does not know may have put its own listener in this one's place.
+        if listener.local_addr().ok() != Some(address) {
+            return std::mem::forget(listener);
+        }
         let accepted = listener.accept();
         if stopping.load(Ordering::Relaxed) {
             return;

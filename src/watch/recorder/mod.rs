@@ -166,7 +166,10 @@ impl Shared {
         if self.worker.is_here() {
             self.worker.stop(patience);
         } else if let Ok(run) = self.run_here() {
-            lock(&run).end();
+            let last = move |turn| if matches!(turn, Turn::Last) { lock(&run).end() } else { Duration::MAX };
+            if let Ok(worker) = Worker::start(c"heaptally-rec", Duration::MAX, last) {
+                worker.stop(patience);
+            }
         }
     }
 }

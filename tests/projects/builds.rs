@@ -1,0 +1,62 @@
+//! Unusual ways to build a program, over both allocators and in both modes.
+
+use std::process::Command;
+
+use crate::common::output;
+use crate::common::project::Project;
+
+/// Blocks cross between this crate's code and the standard library's in both directions.
+const MAIN: &str = r#"fn main() {
+    let before = heaptally::stats().bytes_in_use;
+    let kept = std::hint::black_box(vec![1_u8; 1 << 20]);
+    let mut text = std::env::current_dir().unwrap().display().to_string();
+    std::io::Read::read_to_string(&mut std::fs::File::open("Cargo.toml").unwrap(), &mut text).unwrap();
+    std::thread::spawn(move || drop(text)).join().unwrap();
+    println!("{} {} {}", heaptally::is_installed(), heaptally::stats().bytes_in_use - before, heaptally::snapshot());
+    drop(kept);
+}"#;
+
+fn project(name: &str, profile: &str) -> Project {
+    let project = Project::with_features(name, "\"mimalloc\"", profile);
+    let system = "#[global_allocator] static A: heaptally::Tally<std::alloc::System> = heaptally::Tally::system();";
+    project.write(&format!("src/bin/{name}-mimalloc.rs"), &format!("{MAIN} heaptally::install!();"));
+    project.write(&format!("src/bin/{name}-system.rs"), &format!("{MAIN} {system}"));
+    project
+}
+
+fn check(project: &Project, command: &mut Command, place: &str) {
+    for mode in ["", "all"] {
+        let printed = output(command.env("HEAPTALLY_SAMPLE", mode).current_dir(&project.0)).ok().stdout;
+        assert!(printed.starts_with("true 1048576 ") && printed.contains("1.0 MiB in 1 block"), "{printed}");
+        assert!(printed.contains(place), "{printed}");
+    }
+}
+
+#[test]
+#[ignore = "needs a release build and strip"]
+fn fat_lto_and_panic_abort_keep_the_line_and_stripping_keeps_the_totals() {
+    let project = project(
+        "lto",
+        "[profile.release]\nlto = \"fat\"\npanic = \"abort\"\nopt-level = 1\ndebug = \"line-tables-only\"",
+    );
+    output(&mut project.cargo("build --release")).ok();
+    for name in ["lto-mimalloc", "lto-system"] {
+        let (built, stripped) = (Project::target().join("release").join(name), project.0.join(name));
+        check(&project, &mut Command::new(&built), &format!("main (src/bin/{name}.rs:3)"));
+        output(Command::new("strip").arg(built).arg("-o").arg(&stripped)).ok();
+        check(&project, &mut Command::new(stripped), &format!("at {name}+0x"));
+    }
+}
+
+#[test]
+#[ignore = "builds mimalloc again"]
+fn a_dynamic_standard_library_shares_the_allocator() {
+    let project = project("dynamic", "");
+    let libraries = output(Command::new("rustc").args(["--print", "target-libdir"])).ok().stdout;
+    for name in ["dynamic-mimalloc", "dynamic-system"] {
+        output(&mut project.cargo(&format!("rustc --bin {name} -- -C prefer-dynamic"))).ok();
+        let mut program = Command::new(Project::target().join("debug").join(name));
+        assert!(!output(program.env_remove("LD_LIBRARY_PATH")).status.success(), "it needs the shared library");
+        check(&project, program.env("LD_LIBRARY_PATH", libraries.trim()), &format!("main (src/bin/{name}.rs:3)"));
+    }
+}
