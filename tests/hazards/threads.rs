@@ -9,6 +9,7 @@ use crate::common::Case;
 use crate::{block, cases, churn, show_heap, threads, under_load};
 
 pub const CASES: &[Case] = cases![
+    threads::everything_races_and_the_counters_come_back,
     threads::other_locks_and_ours_never_wait_on_each_other,
     threads::allocations_in_thread_local_destructors_are_counted,
     #[cfg(unix)]
@@ -18,6 +19,30 @@ pub const CASES: &[Case] = cases![
     threads::a_new_mode_holds_on_a_running_worker_at_once,
     threads::a_panic_hook_may_allocate_and_look,
 ];
+
+/// It resolves no symbols, so that it is quick under a sanitizer.
+fn everything_races_and_the_counters_come_back() {
+    let passed = std::sync::Mutex::new(Vec::new());
+    let pass_on = || drop(std::mem::replace(&mut *passed.lock().unwrap(), heaptally::tag("passed", || block!(70_000))));
+    let short_thread =
+        || thread::spawn(move || (churn(), heaptally::tensor::External::new("gpu", 1, "x"))).join().map(drop).unwrap();
+    let look = || {
+        let (mode, snapshot) = (heaptally::sampling(), heaptally::snapshot());
+        assert!(snapshot.buffers().iter().all(|buffer| buffer.weight() >= 1.0) && heaptally::peak_snapshot().is_some());
+        heaptally::set_sampling(Sampling::Every(4096));
+        heaptally::reset_peak();
+        heaptally::set_sampling(mode);
+    };
+    let race = |rounds: usize| {
+        // Unlike a scope's own end, `join` waits until a thread has freed all that it had.
+        thread::scope(|scope| {
+            let loads: [&(dyn Fn() + Sync); 5] = [&churn, &pass_on, &pass_on, &short_thread, &look];
+            loads.map(|load| scope.spawn(move || (0..rounds).for_each(|_| load()))).map(|it| it.join().unwrap())
+        });
+        heaptally::stats().bytes_in_use
+    };
+    assert_eq!(race(1), race(100));
+}
 
 fn other_locks_and_ours_never_wait_on_each_other() {
     let backtraces = || {

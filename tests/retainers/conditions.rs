@@ -116,7 +116,7 @@ fn failure() -> String {
 }
 
 fn assert_steady_names_the_holder() {
-    assert!(failure().contains("held by static LOG → Vec (tests/retainers/conditions.rs:"), "{}", failure());
+    assert!(failure().contains(&format!("held by static LOG → Vec ({}:", file!())), "{}", failure());
     let forgetting = Steady::new().check(|| std::mem::forget(block!(10))).unwrap_err().to_string();
     assert!(forgetting.contains("held by nothing (forgotten)"), "{forgetting}");
 }

@@ -117,7 +117,9 @@ fn the_stack_of_a_child_forked_from_a_worker() {
     // SAFETY: the child only allocates and scans, and leaves by `_exit`. The status is a local.
     let fork = || unsafe {
         if libc::fork() == 0 {
-            libc::_exit(std::panic::catch_unwind(a_vec_on_this_stack).is_err().into());
+            let kept: Vec<Vec<u8>> = (0..COUNT).map(payload).collect();
+            let is_right = retainers().is_ok_and(|held| held.owners()[0].retained_blocks() == 1 + COUNT as u64);
+            libc::_exit((!is_right || black_box(kept).is_empty()).into());
         }
         let mut status = 1;
         libc::wait(&mut status);

@@ -144,7 +144,8 @@ pub(super) fn find(
         // Most of another thread's registers cannot be seen, but what they hold has often passed through the stack below.
         if let Some((pointer, found)) = state.stack_pointer.and_then(|pointer| Some((pointer, mapping(pointer)?))) {
             let start = if id == this { pointer } else { found.start.max(pointer.saturating_sub(NEARBY)) };
-            finder.faint(&[start..if at_home.is_some() { pointer } else { found.end.min(pointer + NEARBY) }])?;
+            let end = if at_home.is_some() { pointer } else { found.end.min(pointer + NEARBY) };
+            finder.faint(std::slice::from_ref(&(start..end)))?;
         }
     }
     let early: Vec<Range<usize>> = engine::early::places().filter(|place| blocks.find(place.start).is_none()).collect();
