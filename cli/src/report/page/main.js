@@ -34,7 +34,7 @@ function suspectOf({ rate, about, name, place, holding, parts, stack }) {
   const pace = [element("p", "rate", `${about ? "~" : "+"}${bytes(rate)}/s`), element("p", "quiet", `${bytes(rate * 3600)} an hour`)];
   const what = [
     element("p", "", element("b", "", name), " ", element("code", "", button("link", place, () => findInFlame(place)))),
-    element("p", "", `Holds ${holding}`),
+    element("p", "", `Holds ${holding.replace("  ", ": ")}`),
     ...lines(parts),
     element("details", "", element("summary", "", "Stack"), ...lines(stack)),
   ];
