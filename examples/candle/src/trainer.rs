@@ -67,7 +67,7 @@ impl Trainer {
         Ok(())
     }
 
-        /// Drops the losses that were kept, and their graphs with them.
+    /// Drops the losses that were kept, and their graphs with them.
     pub fn forget_losses(&mut self) {
         self.losses = Vec::new();
     }
