@@ -171,7 +171,7 @@ impl<'a, A: GlobalAlloc> Careful<'a, A> {
 
     /// Releases what nothing points into, and returns the cost of the rest.
     fn sweep(&self, held: &mut Vec<Held, Arena>, roots: Roots) -> usize {
-        let marks = sys::has_stack_room(SWEEP_STACK).then(|| mark(held, roots)).flatten();
+        let marks = sys::has_room_below((&raw const roots).addr(), SWEEP_STACK).then(|| mark(held, roots)).flatten();
         let (mut marks, mut kept, most) = (marks.as_ref().map(|marks| marks.iter()), 0, LEAST_KEPT + live_bytes());
         held.retain(|block| {
             match marks.as_mut().and_then(Iterator::next) {

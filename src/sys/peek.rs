@@ -40,10 +40,9 @@ pub(crate) unsafe fn purge_within(block: *mut u8, size: usize) -> bool {
     start < end && unsafe { libc::madvise(block.with_addr(start).cast(), end - start, libc::MADV_DONTNEED) } == 0
 }
 
-/// Whether the calling thread's stack goes on for `bytes` before any guard page.
-pub(crate) fn has_stack_room(bytes: usize) -> bool {
-    let here = std::ptr::from_ref(&bytes).addr();
-    (0..=bytes).step_by(super::PAGE).all(|depth| super::is_readable(here.wrapping_sub(depth)))
+/// Whether a stack goes on for `bytes` below `pointer`, before any guard page.
+pub(crate) fn has_room_below(pointer: usize, bytes: usize) -> bool {
+    (1..=bytes / super::PAGE).all(|page| super::is_readable(pointer.wrapping_sub(page * super::PAGE)))
 }
 
 /// The address of the C library's record of the calling thread. But for the main thread, it tops the stack.

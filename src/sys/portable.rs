@@ -122,7 +122,7 @@ pub(crate) unsafe fn purge_within(_block: *mut u8, _size: usize) -> bool {
     false
 }
 
-pub(crate) fn has_stack_room(_bytes: usize) -> bool {
+pub(crate) fn has_room_below(_pointer: usize, _bytes: usize) -> bool {
     false
 }
 

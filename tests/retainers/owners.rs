@@ -103,14 +103,12 @@ fn a_thread_local() {
     });
 }
 
-/// `take` leaves the pointer in place.
+/// As after `take` on an `Option`, which leaves the pointer in place.
 fn an_emptied_thread_local_owns_nothing() {
-    thread_local!(static SLOT: RefCell<Option<Vec<u8>>> = const { RefCell::new(None) });
-    SLOT.set(Some(block!(5000)));
-    drop(SLOT.take());
-    churn();
-    let (kept, held) = ((0..COUNT).map(|_| block!(5000)).collect::<Vec<_>>(), retainers().unwrap());
-    assert_eq!(held.owners()[0].retained_blocks(), 1 + black_box(kept).len() as u64, "{held}");
+    thread_local!(static ADDRESS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+    ADDRESS.set(block!(5000).as_ptr() as usize);
+    // Ten rounds of blocks of that size, which would get its address once it is released.
+    assert!((0..20_000).all(|_| block!(5000).as_ptr() as usize != ADDRESS.get()));
 }
 
 fn the_stack_of_a_child_forked_from_a_worker() {

@@ -81,7 +81,7 @@ impl Stack {
     fn has_room(&self, bytes: usize) -> bool {
         match self.limit {
             Some(limit) => self.start - limit >= bytes,
-            None => (1..=bytes / PAGE).all(|page| sys::is_readable(self.start.wrapping_sub(page * PAGE))),
+            None => sys::has_room_below(self.start, bytes),
         }
     }
 
