@@ -32,4 +32,4 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: cargo build --workspace --locked
-      - run: cargo test --manifest-path tests/portable/Cargo.toml --locked --features mimalloc
+      - run: cargo test --manifest-path tests/portable/Cargo.toml --locked --features mimalloc,whole
