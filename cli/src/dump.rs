@@ -33,6 +33,9 @@ enum Format {
 
 pub fn run(Arguments { file, format }: &Arguments) -> Result<()> {
     let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    if bytes.is_empty() && format.is_none() {
+        bail!("{} is empty", file.display());
+    }
     let Some(format) = format.or_else(|| guess(&bytes)) else {
         bail!("{} is neither an ND4J log nor MemAllocatorStats; with --format, the error says why", file.display());
     };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use heaptally::__command::Point;
+
 use heaptally::Snapshot;
 use heaptally::export::nd4j::{LogWriter, Stamp, Subtype};
 use heaptally::export::tensorboard::EventWriter;
@@ -24,7 +24,8 @@ pub struct Arguments {
     /// What to write
     #[arg(short, long, value_enum)]
     format: Format,
-    /// Where to write it: a file, or for TensorBoard a folder [default: standard output]
+    /// Where to write it: a file, which is replaced unless it is an ND4J log, or for TensorBoard a folder to
+    /// add a file to [default: standard output]
     #[arg(short, long, value_name = "PATH", required_if_eq_any = [("format", "tensorboard"), ("format", "nd4j")])]
     out: Option<PathBuf>,
     /// Which moment of a recording
@@ -66,13 +67,13 @@ enum Measure {
 pub fn run(Arguments { path, format, out, at, measure, sources }: &Arguments) -> Result<()> {
     let symbolizer = &mut sources.symbolizer()?;
     let input = sources.open(path, symbolizer)?;
-    let mut points = Vec::new();
+    let mut run = None;
     match (&input, format, out) {
         (Input::Recording(recording), Format::Tensorboard, Some(out)) => {
             return tensorboard(recording, out, symbolizer);
         }
         (Input::Recording(recording), Format::Nd4j, Some(out)) => return nd4j(recording, out, symbolizer),
-        (Input::Recording(recording), ..) => points.clone_from(&recording.points),
+        (Input::Recording(recording), ..) => run = Some(recording.clone()),
         _ => {}
     }
     let heap = input.at(*at, symbolizer)?;
@@ -89,13 +90,13 @@ pub fn run(Arguments { path, format, out, at, measure, sources }: &Arguments) ->
         (Format::Folded, _) => heap.profile().write_folded(&mut bytes, measure)?,
         (Format::Svg, _) => heap.profile().write_flame_graph(&mut bytes, measure)?,
         (Format::Json, Heap::Snapshot(snapshot)) => snapshot.write_json(&mut bytes, Symbols::Resolve)?,
-        (Format::Tensorflow, Heap::Snapshot(snapshot)) => allocator_stats(snapshot, &points).write(&mut bytes)?,
+        (Format::Tensorflow, Heap::Snapshot(snapshot)) => allocator_stats(snapshot, run.as_ref()).write(&mut bytes)?,
         (Format::Json | Format::Tensorflow, _) => {
             bail!("a pprof profile has no counters or blocks, and this format needs them")
         }
         (Format::Tensorboard | Format::Nd4j, _) => bail!("this format holds a series, so it takes a recording"),
     }
-    match out {
+    match out.as_ref().filter(|out| out.as_os_str() != "-") {
         Some(out) => output::write_file(out, path, &bytes),
         None if matches!(format, Format::Pprof | Format::Tensorflow) && io::stdout().is_terminal() => {
             bail!("this format is binary; name a file with --out")
@@ -104,11 +105,15 @@ pub fn run(Arguments { path, format, out, at, measure, sources }: &Arguments) ->
     }
 }
 
-/// The fragmentation is that of the point written with the snapshot, or just after it.
-fn allocator_stats(snapshot: &Snapshot, points: &[Point]) -> MemAllocatorStats {
-    let point = points.iter().find(|point| point.allocs >= snapshot.stats().num_allocs);
-    let ratio =
-        point.and_then(|point| Some(1.0 - point.live as f32 / point.committed.filter(|&it| it > point.live)? as f32));
+/// A snapshot does not say what the allocator held, so that is taken from the next point of its recording.
+fn allocator_stats(snapshot: &Snapshot, recording: Option<&Recording>) -> MemAllocatorStats {
+    let next_point = |recording: &Recording| {
+        let ms = recording.time_of(snapshot).as_millis() as u64;
+        recording.points.iter().find(|point| point.ms >= ms).or(recording.points.last()).copied()
+    };
+    let held =
+        recording.and_then(next_point).and_then(|point| point.committed).filter(|&held| held > snapshot.bytes_in_use());
+    let ratio = held.map(|held| 1.0 - snapshot.bytes_in_use() as f32 / held as f32);
     let stats = MemAllocatorStats::from(snapshot.stats()).with_bytes_in_use(snapshot.bytes_in_use() as i64);
     stats.with_fragmentation_metric(ratio.unwrap_or(0.0))
 }

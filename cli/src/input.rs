@@ -35,6 +35,8 @@ pub enum Moment {
     First,
     /// The last time that it crossed its limit
     Limit,
+    /// The last snapshot that a signal or `dump` asked for
+    Request,
 }
 
 pub enum Input {
@@ -54,14 +56,11 @@ impl Sources {
     }
 
     pub fn open(&self, path: &Path, symbolizer: &mut Symbolizer) -> Result<Input> {
-        if path.join(SERIES).is_file() {
-            return Recording::open(path).map(Input::Recording);
-        }
         if path.is_dir() {
             return self.choose(path).map(Input::Recording);
         }
         if path.ends_with(SERIES) {
-            return Recording::open(&path.with_file_name(".")).map(Input::Recording);
+            return self.choose(&path.with_file_name(".")).map(Input::Recording);
         }
         let resolve: internal::Resolve<'_> = &mut |module, address| symbolizer.resolve(module, address);
         let read = fs::read(path).and_then(|bytes| {
@@ -77,9 +76,12 @@ impl Sources {
     }
 
     fn choose(&self, folder: &Path) -> Result<Recording> {
-        let opened = recording::all_in(folder)?.into_iter().map(|path| Recording::open(&path));
+        let opened = match folder.join(SERIES).is_file() {
+            true => vec![Ok(Recording::open(folder)?)],
+            false => recording::all_in(folder)?.iter().map(|path| Recording::open(path)).collect(),
+        };
         let mut all: Vec<Recording> =
-            opened.filter_map(|it| it.inspect_err(|error| note(format_args!("{error:#}"))).ok()).collect();
+            opened.into_iter().filter_map(|it| it.inspect_err(|error| note(format_args!("{error:#}"))).ok()).collect();
         all.retain(|recording| self.pid.is_none_or(|pid| pid == recording.header.pid));
         let count = all.len();
         let Some(newest) = all.into_iter().max_by_key(|recording| recording.header.started_unix_ms) else {

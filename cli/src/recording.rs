@@ -11,11 +11,13 @@ use heaptally::__command::{self as internal, Header, History, PEAK, Point, RETAI
 use heaptally::{Snapshot, Suspect};
 
 use crate::input::Moment;
+use crate::output::note;
 use crate::symbols::Symbolizer;
 
 /// It takes this many snapshots to name a suspect.
 const LEAST_SNAPSHOTS: usize = 5;
 
+#[derive(Clone)]
 pub struct Recording {
     pub path: PathBuf,
     pub header: Header,
@@ -76,9 +78,11 @@ impl Recording {
         for (file, is_exit) in
             RETAINERS.map(|name| path.join(name)).into_iter().zip([false, true]).filter(|(it, _)| it.exists())
         {
-            let scan = fs::read(&file)
-                .and_then(|it| Scan::read(&it))
-                .with_context(|| format!("cannot read {}", file.display()))?;
+            let read = fs::read(&file).and_then(|bytes| Scan::read(&bytes));
+            let Ok(scan) = read.inspect_err(|error| note(format_args!("leaving out {}: {error}", file.display())))
+            else {
+                continue;
+            };
             let when = if is_exit {
                 "at exit".to_owned()
             } else {
@@ -113,12 +117,16 @@ impl Recording {
     }
 
     pub fn at(&self, moment: Moment, symbolizer: &mut Symbolizer) -> Result<Snapshot> {
-        let all = self.snapshots.iter();
-        let files: Vec<&PathBuf> = match moment {
-            Moment::First => all.map(|(_, file)| file).collect(),
-            Moment::End | Moment::Peak => all.rev().map(|(_, file)| file).collect(),
-            Moment::Limit => all.rev().filter(|(reason, _)| *reason == Reason::Limit).map(|(_, file)| file).collect(),
+        let only = match moment {
+            Moment::Limit => Some(Reason::Limit),
+            Moment::Request => Some(Reason::Request),
+            _ => None,
         };
+        let wanted = self.snapshots.iter().filter(|(reason, _)| only.is_none_or(|only| only == *reason));
+        let mut files: Vec<&PathBuf> = wanted.map(|(_, file)| file).collect();
+        if moment != Moment::First {
+            files.reverse();
+        }
         let mut snapshot = files.iter().find_map(|file| load(file, symbolizer).transpose()).transpose()?;
         // A program that was killed while it grew may be past its stored peak.
         if moment == Moment::Peak
@@ -127,8 +135,8 @@ impl Recording {
         {
             snapshot = Some(peak);
         }
-        let what = if moment == Moment::Limit { "snapshot at a limit" } else { "snapshot" };
-        snapshot.with_context(|| format!("{} has no {what}", self.path.display()))
+        let kind = only.map(|reason| format!("`{}` ", reason.name())).unwrap_or_default();
+        snapshot.with_context(|| format!("{} has no {kind}snapshot", self.path.display()))
     }
 
     /// Reads the periodic snapshots one by one.

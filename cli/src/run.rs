@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FOLDER", default_value = "heaptally-out")]
     out: PathBuf,
     /// Track one block in this many bytes, or `all` [default: 512KiB]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", value_parser = checked_sampling)]
     sample: Option<String>,
     /// The time between snapshots [default: grows from 0.1s to 10s]
     #[arg(long)]
@@ -37,6 +37,12 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+fn checked_sampling(text: &str) -> Result<String, &'static str> {
+    let is_size = matches!(text.parse(), Ok(heaptally::Limit::Bytes(_)));
+    let is_valid = is_size || ["all", "off"].contains(&text);
+    is_valid.then(|| text.to_owned()).ok_or("expected `all`, `off`, or a size such as `64KiB`")
 }
 
 fn checked_limit(text: &str) -> io::Result<String> {

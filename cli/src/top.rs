@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use heaptally::__command::text::{About, Blocks, Bytes, Count, Lines, Time, Where};
 use heaptally::__command::{self as internal, site_json, suspect_json};
-use heaptally::Site;
+use heaptally::{Sampling, Site};
 use serde_json::{Value, json};
 
 use crate::input::{Heap, Input, Moment, Sources};
@@ -150,8 +150,13 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
             out.line(format_args!("  {} in {blocks}\n      {}", About(site.allocated_bytes()), Where(site)));
         });
     }
-    if sites.is_empty() && matches!(heap, Heap::Snapshot(_)) && heap.live_bytes() > 0.0 {
-        out.line(format_args!("  no such block was sampled; `HEAPTALLY_SAMPLE=all` tracks every one"));
+    // Below a few dozen samples, the lines say little about the small blocks.
+    if let Heap::Snapshot(snapshot) = heap
+        && let Sampling::Every(bytes) = snapshot.sampling()
+        && by == Rank::Live
+        && (1..20_u64.saturating_mul(bytes)).contains(&snapshot.bytes_in_use())
+    {
+        out.line(format_args!("  a heap this small has few sampled blocks; `run --sample all` tracks every one"));
     }
     for (title, scan) in run.iter().flat_map(|(recording, _)| &recording.scans) {
         out.line(format_args!("\n{title}"));

@@ -27,7 +27,7 @@ const CODE: [&str; 5] = [
 pub struct Arguments {
     /// A recording, a folder of recordings, a snapshot or a pprof heap profile
     path: PathBuf,
-    /// The file to write
+    /// The file to write or replace
     #[arg(short, long, value_name = "FILE", default_value = "heaptally-report.html")]
     out: PathBuf,
     #[command(flatten)]

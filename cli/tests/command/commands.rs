@@ -150,6 +150,7 @@ fn bad_input_gets_an_error_that_names_it() {
         ("report other", "and this is \"x\""),
         ("top whole --binary text", "not an ELF"),
         ("dump text", "neither"),
+        ("dump empty", "is empty"),
         ("export whole -f nd4j -o log", "takes a recording"),
         ("report whole -o whole", "would be lost"),
     ] {
@@ -160,6 +161,15 @@ fn bad_input_gets_an_error_that_names_it() {
 }
 
 fn the_version_1_recording_opens() {
+    // At its peak 3.1 MiB were live, and at its exit almost none.
+    let stats = scratch("version-1").join("stats");
+    output(&mut heaptally("export -f tensorflow -o", &[&stats, &fixtures().join("recording-v1")])).ok();
+    assert!(json("dump", &[&stats])["messages"][0]["fragmentation_metric"].as_f64().unwrap() < 0.5);
+    assert_eq!(
+        json("top --json --at request", &[&fixtures().join("recording-v1")])["sites"][0]["live_blocks"]["value"],
+        1.0
+    );
+    assert!(output(&mut heaptally("top --pid 1", &[&fixtures().join("recording-v1")])).stderr.contains("of process 1"));
     let top = json("top --json", &[&fixtures().join("recording-v1")]);
     assert_eq!((&top["recording"]["program"], &top["recording"]["snapshots"]), (&json!("sample"), &json!(3)));
     assert_eq!(

@@ -74,6 +74,9 @@ pub fn retainers() -> io::Result<Retainers> {
 pub struct Retainers(Arc<Found>);
 
 struct Found {
+    /// When the blocks were listed, on `sys::now`'s clock.
+    #[cfg_attr(not(feature = "record"), allow(dead_code))]
+    time: u64,
     owners: Vec<Owner>,
     lost: Vec<Lost>,
     unknown: Vec<Owner>,
@@ -101,6 +104,11 @@ impl std::ops::AddAssign for Size {
 }
 
 impl Retainers {
+    #[cfg(feature = "record")]
+    pub(crate) fn time(&self) -> u64 {
+        self.0.time
+    }
+
     /// The statics, thread-locals and blocks that retain the most, largest first, up to 64. No byte is in two of them.
     pub fn owners(&self) -> &[Owner] {
         &self.0.owners

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::graph::{Graph, NONE, Node};
 use super::roots::{self, Threads};
-use super::{Retainers, anchor, kinds, summary};
+use super::{Found, Retainers, anchor, kinds, summary};
 use crate::engine::{self, StackNode, own, quarantine};
 use crate::snapshot::text::Count;
 use crate::snapshot::{self, Stack, TensorInfo};
@@ -122,7 +122,7 @@ pub(crate) fn scan_from(caller: &Caller) -> io::Result<Retainers> {
 fn scan(caller: &Caller) -> io::Result<Retainers> {
     let modules = engine::without_fork(sys::data_of_modules);
     let (threads, before) = (Threads::when_settled()?, snapshot::stats());
-    let (mut blocks, origins) = Blocks::take();
+    let (time, (mut blocks, origins)) = (sys::now(), Blocks::take());
     let roots = roots::find(&blocks, caller, &threads, &modules)?;
     let mut graph = Graph::with_capacity(blocks.len() + roots.len() + 100);
     engine::each_word(
@@ -160,5 +160,5 @@ fn scan(caller: &Caller) -> io::Result<Retainers> {
             Count(early, "freed block")
         ));
     }
-    Ok(Retainers(Arc::new(summary::summarise(&graph, &anchors, &blocks, &kinds, doubts))))
+    Ok(Retainers(Arc::new(Found { time, ..summary::summarise(&graph, &anchors, &blocks, &kinds, doubts) })))
 }

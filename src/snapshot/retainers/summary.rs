@@ -59,7 +59,7 @@ pub(super) fn summarise(
     let (lost, unknown, [total, forgotten, in_cycles, unknown_size]) = Default::default();
     let owners = heads.into_iter().take(MOST_ROWS).map(|(place, group)| owners.outermost(place, group)).collect();
     let mut found =
-        Found { owners, lost, unknown, total, forgotten, in_cycles, unknown_size, by_line, by_tensor, doubts };
+        Found { time: 0, owners, lost, unknown, total, forgotten, in_cycles, unknown_size, by_line, by_tensor, doubts };
     paths.groups.iter().filter(|group| group.parent == NONE).for_each(|group| paths.account(group, &mut found));
     found.lost.sort_by_key(|lost| Reverse(lost.size.bytes));
     found.lost.truncate(MOST_ROWS);

@@ -9,6 +9,7 @@ use super::run::Options;
 use super::thinning::least_missed;
 use crate::export::recording::{self, Header, PEAK, Point, RETAINERS, Reason, SERIES, Scan};
 use crate::export::{json, since_epoch};
+use crate::snapshot::retainers::Retainers;
 use crate::snapshot::{Snapshot, Symbols};
 use crate::sys::{self, about_file};
 
@@ -119,7 +120,11 @@ impl Folder {
         Ok(())
     }
 
-    pub(super) fn set_scan(&mut self, scan: &Scan, at_exit: bool) -> io::Result<()> {
+    pub(super) fn set_scan(&mut self, found: &Retainers, at_exit: bool) -> io::Result<()> {
+        let scan = Scan {
+            ms: found.time().saturating_sub(self.header.started_clock_ns) / 1_000_000,
+            outline: found.outline(),
+        };
         self.replace(RETAINERS[usize::from(at_exit)], |out| scan.write(out)).map(drop)
     }
 

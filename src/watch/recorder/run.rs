@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::folder::Folder;
-use crate::export::recording::{Point, Reason, Scan};
+use crate::export::recording::{Point, Reason};
 use crate::snapshot::text::Bytes;
 use crate::snapshot::{self, Symbols, retainers};
 use crate::sys::{self, SignalCount};
@@ -142,8 +142,7 @@ impl Run {
         if !retainers::is_tracking() {
             return Ok(());
         }
-        let (ms, outline) = (self.started.elapsed().as_millis() as u64, retainers::retainers()?.outline());
-        self.folder.set_scan(&Scan { ms, outline }, at_exit)
+        self.folder.set_scan(&retainers::retainers()?, at_exit)
     }
 
     fn point(&mut self) -> io::Result<()> {
