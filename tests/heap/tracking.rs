@@ -39,7 +39,10 @@ fn sites_name_the_line_and_carry_their_figures() {
     assert!(site.oldest_age().unwrap() >= Duration::from_millis(20));
 
     let innermost = site.frames()[0].to_string();
-    assert!(innermost.contains("(library/alloc/") || innermost.starts_with("<alloc::"), "{site:#}");
+    assert!(
+        innermost.contains("(library/alloc/") || innermost.trim_start_matches('<').starts_with("alloc::"),
+        "{site:#}"
+    );
     assert!(snapshot.to_string().contains("19.5 KiB in 4 blocks"), "{snapshot}");
     assert!(snapshot.to_string().contains(&format!("tracking.rs:{line})")), "{snapshot}");
 
