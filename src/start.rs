@@ -3,7 +3,7 @@
 //! It does what may take the loader's lock or start a thread, which the
 //! allocator itself never does.
 
-use crate::{check, engine, watch};
+use crate::{check, engine, tally, watch};
 
 // SAFETY: each of these sections is a list of pointers to C functions that the
 // loader calls before `main`, and `start` needs nothing that `main` sets up.
@@ -14,6 +14,7 @@ use crate::{check, engine, watch};
 static START: extern "C" fn() = start;
 
 extern "C" fn start() {
+    tally::step_aside_if_bypassed();
     engine::prepare();
     watch::env::obey();
     check::prepare_child();

@@ -16,6 +16,9 @@ use crate::engine::{self, Event, FILTER};
 pub(crate) const NOT_INSTALLED: &str =
     "heaptally is not the global allocator: add `heaptally::install!();` to the root file of this program or test";
 
+const BYPASSED: &str = "heaptally: counting nothing, because a standard library that is linked with `-C prefer-dynamic` \
+                        does not use the global allocator\n";
+
 /// Makes heaptally the global allocator: over mimalloc, or over the system
 /// allocator when feature `mimalloc` is off.
 ///
@@ -98,6 +101,37 @@ thread_local! {
 fn global() -> Option<(Setup, usize)> {
     engine::own(|| drop(black_box(Box::new(0_u8))));
     SEEN.get()
+}
+
+/// Set before `main`, and never cleared. Every call then goes to the system allocator, uncounted.
+static IS_BYPASSED: AtomicBool = AtomicBool::new(false);
+
+/// Steps aside if the standard library's own code does not use the global allocator, as with `-C prefer-dynamic`.
+/// Blocks pass freely between that code and the program's, so each would be freed by the wrong allocator.
+pub(crate) fn step_aside_if_bypassed() {
+    let is_seen = |allocate: fn()| {
+        SEEN.set(None);
+        engine::own(allocate);
+        SEEN.get().is_some()
+    };
+    // Both of these are inlined into this crate.
+    let here = || {
+        // SAFETY: the size is not zero, and a block that is returned is freed once, with that layout.
+        unsafe {
+            let block = black_box(std::alloc::alloc(Layout::new::<u8>()));
+            if !block.is_null() {
+                std::alloc::dealloc(block, Layout::new::<u8>());
+            }
+        }
+    };
+    // What `format!` allocates with is compiled into the standard library.
+    // Its block is kept, since it may not be ours to free.
+    let in_std = || std::mem::forget(black_box(format!("{}", black_box(1))));
+    if is_seen(here) && !is_seen(in_std) {
+        // No thread has a slot yet, so all later calls are cold.
+        IS_BYPASSED.store(true, Ordering::Relaxed);
+        crate::sys::write_stderr(BYPASSED);
+    }
 }
 
 pub(crate) fn setup() -> Option<Setup> {
@@ -230,6 +264,10 @@ impl<A: GlobalAlloc> Tally<A> {
     #[cold]
     #[inline(never)]
     unsafe fn alloc_cold<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
+        if IS_BYPASSED.load(Ordering::Relaxed) {
+            // SAFETY: the caller's promise.
+            return unsafe { if ZEROED { System.alloc_zeroed(layout) } else { System.alloc(layout) } };
+        }
         if cold::is_own() {
             SEEN.set(Some((this.setup, std::ptr::from_ref(&this.setup).addr())));
             return cold::alloc_own(layout, ZEROED);
@@ -247,9 +285,10 @@ impl<A: GlobalAlloc> Tally<A> {
     #[cold]
     #[inline(never)]
     unsafe fn dealloc_cold(block: *mut u8, layout: Layout, this: &Self) {
-        // SAFETY: `this` hands out only blocks from `inner` and from the arena.
+        // SAFETY: `this` hands out only blocks from `inner` and from the arena, or if bypassed from `System`.
         unsafe {
             match this.careful() {
+                _ if IS_BYPASSED.load(Ordering::Relaxed) => System.dealloc(block, layout),
                 Some(careful) => cold::free(&careful, block, layout),
                 None => cold::free(&this.inner, block, layout),
             }
@@ -262,9 +301,10 @@ impl<A: GlobalAlloc> Tally<A> {
     #[inline(never)]
     unsafe fn realloc_cold(block: *mut u8, layout: Layout, new_size: usize, this: &Self) -> *mut u8 {
         let marker = 0_u8;
-        // SAFETY: `this` hands out only blocks from `inner` and from the arena.
+        // SAFETY: `this` hands out only blocks from `inner` and from the arena, or if bypassed from `System`.
         unsafe {
             match this.careful() {
+                _ if IS_BYPASSED.load(Ordering::Relaxed) => System.realloc(block, layout, new_size),
                 Some(careful) if !engine::is_own_block(block.addr()) => {
                     careful.end_round();
                     cold::realloc(&careful, block, layout, new_size, Boundary::at(&marker))

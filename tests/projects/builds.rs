@@ -50,13 +50,17 @@ fn fat_lto_and_panic_abort_keep_the_line_and_stripping_keeps_the_totals() {
 
 #[test]
 #[ignore = "builds mimalloc again"]
-fn a_dynamic_standard_library_shares_the_allocator() {
+fn with_a_dynamic_standard_library_it_steps_aside_and_says_so() {
     let project = project("dynamic", "");
     let libraries = output(Command::new("rustc").args(["--print", "target-libdir"])).ok().stdout;
     for name in ["dynamic-mimalloc", "dynamic-system"] {
         output(&mut project.cargo(&format!("rustc --bin {name} -- -C prefer-dynamic"))).ok();
         let mut program = Command::new(Project::target().join("debug").join(name));
         assert!(!output(program.env_remove("LD_LIBRARY_PATH")).status.success(), "it needs the shared library");
-        check(&project, program.env("LD_LIBRARY_PATH", libraries.trim()), &format!("main (src/bin/{name}.rs:3)"));
+        for mode in ["", "all"] {
+            program.env("LD_LIBRARY_PATH", libraries.trim()).env("HEAPTALLY_SAMPLE", mode).current_dir(&project.0);
+            let ran = output(&mut program).ok();
+            assert!(ran.stdout.starts_with("false 0 ") && ran.stderr.contains("`-C prefer-dynamic`"), "{ran:?}");
+        }
     }
 }
