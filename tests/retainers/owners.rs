@@ -106,9 +106,10 @@ fn a_thread_local() {
 /// As after `take` on an `Option`, which leaves the pointer in place.
 fn an_emptied_thread_local_owns_nothing() {
     thread_local!(static ADDRESS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
-    ADDRESS.set(block!(5000).as_ptr() as usize);
+    let address = |block: Vec<u8>| block.as_ptr() as usize;
+    ADDRESS.set(address(block!(5000)));
     // Ten rounds of blocks of that size, which would get its address once it is released.
-    assert!((0..20_000).all(|_| block!(5000).as_ptr() as usize != ADDRESS.get()));
+    assert!((0..20_000).all(|_| address(block!(5000)) != ADDRESS.get()));
 }
 
 fn the_stack_of_a_child_forked_from_a_worker() {
