@@ -21,7 +21,7 @@ fn main() -> ExitCode {
         a_short_spike_on_a_worker_sets_the_peak_exactly,
         nothing_claims_to_be_installed,
     ];
-    common::main(&[cases], &[("", &[])])
+    common::main(&[cases], &[common::Setting::PLAIN])
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,65 +1,21 @@
-//! Runs each test case in a process of its own, on its main thread, with a time limit.
-//!
-//! The figures under test are the whole process's, so no harness thread may share it.
+//! What the test binaries share: the harness, child processes, and Cargo projects.
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+mod harness;
 pub mod project;
 
 use std::io::Read;
 use std::path::Path;
-use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use libtest_mimic::{Arguments, Trial};
-
-pub type Case = (&'static str, fn());
-pub type Variables = &'static [(&'static str, &'static str)];
+#[allow(unused_imports, reason = "each test binary uses its own part")]
+pub use harness::{Case, Setting, main};
 
 /// A name that is syntax in every format.
 pub const HOSTILE: &str = "</script><img src=x onerror=alert(1)> \"a\" 'b' \\n;\n]]> &amp; 12";
-
-/// Lists functions as cases, under their paths.
-#[macro_export]
-macro_rules! cases {
-    ($($(#[$only:meta])? $case:path),* $(,)?) => { &[$($(#[$only])? (stringify!($case), $case as fn())),*] };
-}
-
-/// Runs every case once in each of the named `settings`. A case whose name has
-/// `program_` in it is no test: other cases start it with [`program`].
-/// One with `tools_` in it needs what `.ci/tools.sh` installs, and is listed as ignored.
-pub fn main(groups: &[&'static [Case]], settings: &[(&'static str, Variables)]) -> ExitCode {
-    main_if(groups, settings, |_, _| true)
-}
-
-/// As [`main`], for the pairs of a setting and a case that are `wanted`.
-pub fn main_if(
-    groups: &[&'static [Case]],
-    settings: &[(&'static str, Variables)],
-    wanted: fn(&str, &str) -> bool,
-) -> ExitCode {
-    let cases = groups.iter().flat_map(|group| group.iter());
-    if let Ok(name) = std::env::var("TEST_CASE") {
-        cases.clone().find(|case| case.0 == name).expect("a known case").1();
-        return ExitCode::SUCCESS;
-    }
-    let mut trials = Vec::new();
-    for &(name, _) in cases.filter(|case| !case.0.contains("program_")) {
-        for &(setting, variables) in settings.iter().filter(|(setting, _)| wanted(setting, name)) {
-            let trial = Trial::test(format!("{setting}{name}"), move || {
-                let ran = run(program(name).envs(variables.iter().copied()), Duration::from_secs(120));
-                if ran.status.success() {
-                    Ok(())
-                } else {
-                    Err(format!("{}\n{}{}", ran.status, ran.stdout, ran.stderr).into())
-                }
-            });
-            trials.push(trial.with_ignored_flag(name.contains("tools_")));
-        }
-    }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
-}
 
 /// A command that runs one case of this binary.
 pub fn program(name: &str) -> Command {

@@ -18,9 +18,9 @@ pub const CASES: &[Case] = cases![
     both_routes_answer_and_change_no_figure,
     bad_and_silent_clients_hold_nobody_up,
     label_values_are_bounded_for_good,
-    tools_promtool_and_the_openmetrics_parser_accept_our_text,
-    tools_prometheus_sums_two_processes,
-    program_serving,
+    promtool_and_the_openmetrics_parser_accept_our_text => needs("promtool and the Python package prometheus-client"),
+    prometheus_sums_two_processes => needs("Prometheus and Go"),
+    program_serving => helper(),
 ];
 
 fn ask(address: SocketAddr, request: &[u8]) -> std::io::Result<(String, Vec<u8>)> {
@@ -94,7 +94,7 @@ fn label_values_are_bounded_for_good() {
     assert!(series.len() == 33 && series.iter().all(|name| name.len() < 170), "{series:?}");
 }
 
-fn tools_promtool_and_the_openmetrics_parser_accept_our_text() {
+fn promtool_and_the_openmetrics_parser_accept_our_text() {
     let _kept = (heaptally::tag(HOSTILE, || block!(1 << 20)), heaptally::tensor::External::new(HOSTILE, 5, "x"));
     let file = scratch("metrics").join("metrics.txt");
     metrics::write(File::create(&file).unwrap(), Dialect::Prometheus).unwrap();
@@ -129,7 +129,7 @@ fn program_serving() {
     input.read_line(&mut line).unwrap();
 }
 
-fn tools_prometheus_sums_two_processes() {
+fn prometheus_sums_two_processes() {
     let first_line = |pipe: &mut dyn Read| BufReader::new(pipe).lines().next().unwrap().unwrap();
     let started = [3, 5].map(|mib| {
         let mut command = program("program_serving");

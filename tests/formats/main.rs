@@ -16,7 +16,10 @@ use common::project::ROOT;
 heaptally::install!();
 
 fn main() -> ExitCode {
-    common::main(&[damage::CASES, http::CASES, nd4j::CASES, profiles::CASES, tensorflow::CASES], &[("", &[])])
+    common::main(
+        &[damage::CASES, http::CASES, nd4j::CASES, profiles::CASES, tensorflow::CASES],
+        &[common::Setting::PLAIN],
+    )
 }
 
 fn fixture(path: &str) -> Vec<u8> {

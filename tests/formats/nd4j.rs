@@ -18,7 +18,7 @@ pub const CASES: &[Case] = cases![
     random_events_read_back,
     a_refused_call_leaves_the_file_whole,
     a_log_is_reopened_shared_and_followed,
-    tools_readers_generated_by_flatc_return_our_values,
+    readers_generated_by_flatc_return_our_values => needs("flatc and the Python package flatbuffers"),
 ];
 
 fn events(path: &Path) -> Events {
@@ -162,7 +162,7 @@ fn a_log_is_reopened_shared_and_followed() {
     assert!(indices.eq(0..13));
 }
 
-fn tools_readers_generated_by_flatc_return_our_values() {
+fn readers_generated_by_flatc_return_our_values() {
     let (folder, timeline) = (scratch("nd4j-flatc"), Timeline::new());
     let load = timeline.node("load", &[9]).end().unwrap().index;
     drop(timeline.node(HOSTILE, &[load]));

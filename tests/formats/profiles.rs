@@ -19,9 +19,9 @@ pub const CASES: &[Case] = cases![
     version_1_files_still_read_and_later_ones_are_refused,
     pprof_reads_back_and_diffs,
     folded_stacks_have_one_line_each,
-    tools_go_pprof_returns_our_numbers,
-    tools_we_read_what_go_writes,
-    tools_a_browser_shows_the_flame_graph_as_text,
+    go_pprof_returns_our_numbers => needs("Go"),
+    we_read_what_go_writes => needs("Go"),
+    a_browser_shows_the_flame_graph_as_text => needs("Chromium and Node.js"),
 ];
 
 fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Vec<u8> {
@@ -155,7 +155,7 @@ fn folded_stacks_have_one_line_each() {
     assert!(written(|out| profile.write_folded(out, Measure::AllocatedBytes)).ends_with(b" 8388608\n"));
 }
 
-fn tools_go_pprof_returns_our_numbers() {
+fn go_pprof_returns_our_numbers() {
     heaptally::set_sampling(Sampling::Off);
     let (_kept, file) = (hoard(), scratch("go-pprof").join("heap.pb.gz"));
     for symbols in [Symbols::Later, Symbols::Resolve] {
@@ -178,7 +178,7 @@ fn tools_go_pprof_returns_our_numbers() {
     }
 }
 
-fn tools_we_read_what_go_writes() {
+fn we_read_what_go_writes() {
     let (source, file) = (format!("{ROOT}/tests/fixtures/readers/heap.go"), scratch("go-heap").join("heap.pb.gz"));
     assert!(Command::new("go").args(["run", &source]).stdout(File::create(&file).unwrap()).status().unwrap().success());
     let profile = Profile::from_pprof(&std::fs::read(file).unwrap()).unwrap();
@@ -187,7 +187,7 @@ fn tools_we_read_what_go_writes() {
     assert_eq!((site.frames()[0].function(), site.frames()[0].line()), (Some("main.hoard"), Some(line as u32)));
 }
 
-fn tools_a_browser_shows_the_flame_graph_as_text() {
+fn a_browser_shows_the_flame_graph_as_text() {
     let (_kept, file) = (hoard(), scratch("svg").join("flame.svg"));
     heaptally::snapshot()
         .profile(Symbols::Resolve)

@@ -13,8 +13,8 @@ use crate::{block, cases, python};
 
 pub const CASES: &[Case] = cases![
     stats_have_the_known_encoding_and_keep_unknown_fields,
-    tools_tensorflow_reads_ours_and_we_read_its,
-    tools_tensorboard_loads_our_events,
+    tensorflow_reads_ours_and_we_read_its => needs("the Python package tensorflow-protobuf"),
+    tensorboard_loads_our_events => needs("the Python package tensorboard"),
 ];
 
 const KNOWN: &[u8] = b"\x08\x03\x10\x80\x08\x18\x80\x10\x20\x80\x04\x2d\x00\x00\x80\x3e";
@@ -39,7 +39,7 @@ fn stats_have_the_known_encoding_and_keep_unknown_fields() {
     assert_eq!(MemAllocatorStats::read_delimited(&delimited[..]).unwrap(), Some(example()));
 }
 
-fn tools_tensorflow_reads_ours_and_we_read_its() {
+fn tensorflow_reads_ours_and_we_read_its() {
     let [bare, delimited, answer] = ["bare", "delimited", "answer"].map(|name| scratch("tensorflow").join(name));
     let (_kept, now, stats) = (block!(3 << 20), MemAllocatorStats::now().unwrap(), heaptally::stats());
     now.write(File::create(&bare).unwrap()).unwrap();
@@ -61,7 +61,7 @@ fn tools_tensorflow_reads_ours_and_we_read_its() {
     assert_eq!(theirs[1..], messages);
 }
 
-fn tools_tensorboard_loads_our_events() {
+fn tensorboard_loads_our_events() {
     let folder = scratch("tensorboard");
     let (mut events, mut kept, mut live) = (EventWriter::create(&folder).unwrap(), Vec::with_capacity(3), [0; 3]);
     for step in 0..3 {

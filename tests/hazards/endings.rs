@@ -13,7 +13,7 @@ pub const CASES: &[Case] = cases![
     #[cfg(unix)]
     endings::exit_writes_a_last_snapshot_in_a_forked_child_too,
     endings::after_a_kill_every_snapshot_opens,
-    endings::program_ends,
+    endings::program_ends => helper(),
 ];
 
 /// Every snapshot in a folder of recordings whose name ends in `part`.

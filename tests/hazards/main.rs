@@ -14,6 +14,8 @@ mod threads;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
+use common::Setting;
+
 #[global_allocator]
 static ALLOCATOR: heaptally::Tally<Chosen> = heaptally::Tally::new(Chosen);
 
@@ -84,6 +86,9 @@ fn show_heap() {
     assert!(heaptally::peak_snapshot().is_some());
 }
 
+/// Cases that measure our tables opt out of this setting, in which the tables also list quarantined blocks.
+const RETAINERS: Setting = Setting::new("retainers::", &[("HEAPTALLY_RETAINERS", "1")]);
+
 fn main() -> std::process::ExitCode {
     let groups = [
         threads::CASES,
@@ -94,17 +99,14 @@ fn main() -> std::process::ExitCode {
         loading::CASES,
         endings::CASES,
     ];
-    let settings: [(&str, common::Variables); _] = [
-        ("system::default::", &[("TEST_SYSTEM", "1")]),
-        ("system::all::", &[("TEST_SYSTEM", "1"), ("HEAPTALLY_SAMPLE", "all")]),
+    let settings = [
+        Setting::new("system::default::", &[("TEST_SYSTEM", "1")]),
+        Setting::new("system::all::", &[("TEST_SYSTEM", "1"), ("HEAPTALLY_SAMPLE", "all")]),
         #[cfg(feature = "mimalloc")]
-        ("mimalloc::default::", &[]),
+        Setting::new("mimalloc::default::", &[]),
         #[cfg(feature = "mimalloc")]
-        ("mimalloc::all::", &[("HEAPTALLY_SAMPLE", "all")]),
-        ("retainers::", &[("HEAPTALLY_RETAINERS", "1")]),
+        Setting::new("mimalloc::all::", &[("HEAPTALLY_SAMPLE", "all")]),
+        RETAINERS,
     ];
-    // These two measure the tables, which then also list the blocks that are held back.
-    common::main_if(&groups, &settings, |setting, case| {
-        setting != "retainers::" || !(case.contains("own_memory_is_flat") || case.contains("address_space_limit"))
-    })
+    common::main(&groups, &settings)
 }

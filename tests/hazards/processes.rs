@@ -7,7 +7,7 @@ use crate::{block, cases, churn, processes, show_heap, under_load};
 pub const CASES: &[Case] = cases![
     processes::a_child_forked_under_load_allocates_and_looks,
     processes::allocations_before_main_are_counted,
-    processes::tracking_degrades_under_an_address_space_limit,
+    processes::tracking_degrades_under_an_address_space_limit => not_in(crate::RETAINERS),
 ];
 
 fn a_child_forked_under_load_allocates_and_looks() {

@@ -6,8 +6,8 @@ use crate::common::{Case, Ran, output, program};
 use crate::{block, cases, environment};
 
 pub const CASES: &[Case] = cases![
-    environment::program_that_leaks,
-    environment::program_that_tells_its_state,
+    environment::program_that_leaks => helper(),
+    environment::program_that_tells_its_state => helper(),
     environment::the_log_variable_names_the_leak,
     environment::the_sample_variable_sets_the_mode,
     environment::a_bad_value_gets_one_warning,

@@ -10,8 +10,8 @@ use crate::{cases, labels};
 
 pub const CASES: &[Case] = cases![
     labels::a_label_describes_its_block_and_costs_the_program_nothing,
-    labels::a_label_ends_with_its_block_on_any_thread,
-    labels::a_label_follows_a_realloc,
+    labels::a_label_ends_with_its_block_on_any_thread => also_in(crate::TRACKING_ALL),
+    labels::a_label_follows_a_realloc => also_in(crate::TRACKING_ALL),
     labels::a_sliced_array_is_labelled_by_its_whole_block,
     labels::a_users_type_can_label_a_block_of_raw_bytes,
     labels::names_cannot_forge_log_lines,

@@ -15,7 +15,7 @@ pub const CASES: &[Case] = cases![
     logger::a_leak_is_the_only_suspect,
     logger::a_buffer_that_is_replaced_by_larger_ones_is_a_suspect,
     logger::a_vector_that_doubles_is_a_suspect,
-    logger::growth_outside_the_heap_is_told_apart,
+    logger::growth_outside_the_heap_is_told_apart => also_in(crate::TRACKING_ALL),
     logger::it_reports_at_once_and_cancels_at_once,
     logger::a_sink_that_panics_or_blocks_harms_nothing,
     logger::sinks_reach_log_and_tracing,

@@ -13,31 +13,18 @@ mod tracking;
 
 heaptally::install!();
 
-/// These also run with every block tracked.
-const HAZARDS: [&str; 8] = [
-    "a_panic_restores",
-    "interleaved_futures",
-    "a_failed_allocation",
-    "looking_changes",
-    "symbols_loaded",
-    "growth_outside_the_heap",
-    "a_label_ends",
-    "a_label_follows",
-];
+const TRACKING_ALL: common::Setting = common::Setting::new("all::", &[("HEAPTALLY_SAMPLE", "all")]).optional();
 
 fn main() -> std::process::ExitCode {
-    common::main_if(
-        &[
-            caps::CASES,
-            tracking::CASES,
-            fragmentation::CASES,
-            labels::CASES,
-            logger::CASES,
-            environment::CASES,
-            scopes::CASES,
-            models::CASES,
-        ],
-        &[("", &[]), ("all::", &[("HEAPTALLY_SAMPLE", "all")])],
-        |setting, case| setting.is_empty() || HAZARDS.iter().any(|name| case.contains(name)),
-    )
+    let groups = [
+        caps::CASES,
+        tracking::CASES,
+        fragmentation::CASES,
+        labels::CASES,
+        logger::CASES,
+        environment::CASES,
+        scopes::CASES,
+        models::CASES,
+    ];
+    common::main(&groups, &[common::Setting::PLAIN, TRACKING_ALL])
 }

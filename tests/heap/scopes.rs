@@ -14,8 +14,8 @@ use crate::{block, cases, scopes};
 pub const CASES: &[Case] = cases![
     scopes::random_scopes_are_exact_whatever_other_threads_do,
     scopes::a_scope_leaves_the_global_peak_alone,
-    scopes::a_panic_restores_the_outer_scope_and_tag,
-    scopes::interleaved_futures_that_change_threads_keep_their_own,
+    scopes::a_panic_restores_the_outer_scope_and_tag => also_in(crate::TRACKING_ALL),
+    scopes::interleaved_futures_that_change_threads_keep_their_own => also_in(crate::TRACKING_ALL),
     scopes::tags_group_blocks_and_are_capped,
     scopes::spans_are_tags,
     scopes::forbid_allocs_names_the_first_allocation,

@@ -12,14 +12,14 @@ pub const CASES: &[Case] = cases![
     tracking::sites_name_the_line_and_carry_their_figures,
     tracking::a_growing_vector_points_at_its_push,
     tracking::large_blocks_are_tracked_in_every_mode,
-    tracking::a_failed_allocation_changes_nothing,
-    tracking::looking_changes_no_figure,
+    tracking::a_failed_allocation_changes_nothing => also_in(crate::TRACKING_ALL),
+    tracking::looking_changes_no_figure => also_in(crate::TRACKING_ALL),
     tracking::the_peak_snapshot_holds_what_was_live_then,
     tracking::a_diff_cancels_what_did_not_change,
     tracking::histograms_are_weighted,
     tracking::threads_have_names_and_add_up,
     tracking::crowded_blocks_are_all_tracked_and_all_forgotten,
-    tracking::symbols_loaded_by_the_program_and_by_us_share_a_cache,
+    tracking::symbols_loaded_by_the_program_and_by_us_share_a_cache => also_in(crate::TRACKING_ALL),
 ];
 
 fn sites_name_the_line_and_carry_their_figures() {

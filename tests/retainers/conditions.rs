@@ -13,9 +13,9 @@ use crate::{block, cases, churn};
 
 pub const CASES: &[Case] = cases![
     tracking_can_start_in_main,
-    program_first_line,
-    program_late,
-    program_never,
+    program_first_line => helper(),
+    program_late => helper(),
+    program_never => helper(),
     a_running_thread_makes_a_loss_unknown,
     a_thousand_scans_beside_busy_threads,
     what_is_held_back_is_bounded,

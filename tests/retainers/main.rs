@@ -13,7 +13,10 @@ heaptally::install!();
 
 #[cfg(target_os = "linux")]
 fn main() -> std::process::ExitCode {
-    common::main(&[owners::CASES, lost::CASES, conditions::CASES], &[("", &[("HEAPTALLY_RETAINERS", "1")])])
+    common::main(
+        &[owners::CASES, lost::CASES, conditions::CASES],
+        &[common::Setting::new("", &[("HEAPTALLY_RETAINERS", "1")])],
+    )
 }
 
 #[cfg(not(target_os = "linux"))]

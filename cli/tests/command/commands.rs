@@ -23,7 +23,7 @@ pub const CASES: &[Case] = cases![
     the_version_1_recording_opens,
     dump_prints_the_nd4j_sample_and_allocator_stats,
     #[cfg(target_os = "linux")]
-    tools_a_stripped_binary_is_resolved_later_and_another_build_is_refused,
+    a_stripped_binary_is_resolved_later_and_another_build_is_refused => needs("objcopy and Go"),
 ];
 
 fn this_program() -> std::path::PathBuf {
@@ -218,7 +218,7 @@ fn dump_prints_the_nd4j_sample_and_allocator_stats() {
 }
 
 #[cfg(target_os = "linux")]
-fn tools_a_stripped_binary_is_resolved_later_and_another_build_is_refused() {
+fn a_stripped_binary_is_resolved_later_and_another_build_is_refused() {
     let folder = scratch("stripped");
     let [stripped, debug, out, profile] = ["app", "elsewhere.dbg", "out", "raw.pb.gz"].map(|name| folder.join(name));
     output(Command::new("objcopy").arg("--only-keep-debug").args([&this_program(), &debug])).ok();

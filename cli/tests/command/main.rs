@@ -18,7 +18,7 @@ use serde_json::Value;
 heaptally::install!();
 
 fn main() -> ExitCode {
-    common::main(&[commands::CASES, programs::CASES, recorder::CASES, report::CASES], &[("", &[])])
+    common::main(&[commands::CASES, programs::CASES, recorder::CASES, report::CASES], &[common::Setting::PLAIN])
 }
 
 /// The command, with `args` split at spaces and then `paths`.

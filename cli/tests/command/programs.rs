@@ -10,7 +10,12 @@ use crate::common::project::line_of;
 use crate::common::{Case, HOSTILE, eventually};
 use crate::{block, cases, files};
 
-pub const CASES: &[Case] = cases![program_leaks, program_churns, program_exits, program_follows_orders];
+pub const CASES: &[Case] = cases![
+    program_leaks => helper(),
+    program_churns => helper(),
+    program_exits => helper(),
+    program_follows_orders => helper(),
+];
 
 pub fn line(marker: &str) -> usize {
     line_of(include_str!("programs.rs"), &format!("// {marker}"))

@@ -27,7 +27,7 @@ pub const CASES: &[Case] = cases![
     #[cfg(target_os = "linux")]
     a_forked_child_dumps_under_its_own_id,
     #[cfg(target_os = "linux")]
-    tools_a_setuid_program_ignores_the_variables,
+    a_setuid_program_ignores_the_variables => needs("root, or a second group"),
 ];
 
 fn names(run: &Path) -> Vec<String> {
@@ -252,7 +252,7 @@ fn a_forked_child_dumps_under_its_own_id() {
 
 /// It needs root, or a second group, to give a copy of this program rights that its caller lacks.
 #[cfg(target_os = "linux")]
-fn tools_a_setuid_program_ignores_the_variables() {
+fn a_setuid_program_ignores_the_variables() {
     use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
     let folder = scratch("setuid");
     let copy = folder.join("copy");

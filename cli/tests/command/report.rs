@@ -8,7 +8,9 @@ use crate::common::{Case, HOSTILE, browse, output};
 use crate::programs::line;
 use crate::{cases, heaptally, record};
 
-pub const CASES: &[Case] = cases![tools_chromium_zooms_searches_and_changes_view];
+pub const CASES: &[Case] = cases![
+    chromium_zooms_searches_and_changes_view => needs("Chromium and Node.js"),
+];
 
 fn drive(input: &Path, page: &Path) -> Value {
     output(&mut heaptally("report -o", &[&page, &input])).ok();
@@ -31,7 +33,7 @@ fn drive(input: &Path, page: &Path) -> Value {
     seen
 }
 
-fn tools_chromium_zooms_searches_and_changes_view() {
+fn chromium_zooms_searches_and_changes_view() {
     let folder = record("report", "program_leaks", &[("HEAPTALLY_PERIOD", "40ms"), ("HEAPTALLY_RETAINERS", "1")]);
     let seen = drive(&folder, &folder.join("recording.html"));
     let verdict = seen["verdict"].as_str().unwrap();
