@@ -1,20 +1,27 @@
 #![doc = include_str!("../README.md")]
 
-mod backend;
+mod allocator;
+mod analysis;
+mod capture;
 mod check;
 mod engine;
+mod error;
 pub mod export;
-#[cfg(test)]
-mod honesty;
+mod model;
+mod owners;
 mod scope;
-mod snapshot;
 mod start;
+mod symbols;
 mod sys;
-mod tally;
 pub mod tensor;
+pub mod text;
 mod watch;
 
-pub use backend::{Backend, Held};
+pub use allocator::{Backend, Held, Tally, is_installed};
+pub use analysis::{AgeBin, Diff, Listing, Report, Suspect};
+pub use capture::{
+    fragmentation, overhead, peak_snapshot, reset_peak, sampling, set_sampling, snapshot, stats, threads,
+};
 #[cfg(feature = "bench")]
 pub use check::bench::{self, Bench};
 #[cfg(feature = "criterion")]
@@ -22,19 +29,18 @@ pub use check::criterion;
 pub use check::{Leak, Steady, assert_steady};
 #[cfg(feature = "macros")]
 pub use heaptally_macros::test;
+pub use model::{
+    Buffer, DeviceTotal, Estimate, Fragmentation, Histogram, Overhead, Sampling, Site, Snapshot, Stats, TagTotal,
+    TensorInfo, ThreadStats,
+};
+pub use owners::{Chain, Holder, Lost, Owner, Retainers, retainers, track_retainers};
 #[cfg(feature = "tracing")]
 pub use scope::TagLayer;
 pub use scope::{Scope, Usage, allow_leaks, forbid_allocs, measure, measure_future, tag, tag_future};
-pub use snapshot::retainers::{Chain, Holder, Lost, Owner, Retainers, retainers, track_retainers};
-pub use snapshot::{
-    AgeBin, Buffer, DeviceTotal, Diff, Estimate, Fragmentation, Frame, Histogram, Listing, Overhead, Report, Sampling,
-    Site, Snapshot, Stats, Suspect, TagTotal, TensorInfo, ThreadStats, fragmentation, overhead, peak_snapshot,
-    reset_peak, sampling, set_sampling, set_user_crates, snapshot, stats, threads,
-};
-pub use tally::{Tally, is_installed};
+pub use symbols::{Frame, FrameKind, set_user_crates};
 #[cfg(feature = "http")]
 pub use watch::http;
-#[cfg(feature = "record")]
+#[cfg(feature = "record-lean")]
 pub use watch::{Limit, Recorder, RecorderHandle};
 pub use watch::{Logger, LoggerHandle, sink};
 
@@ -43,13 +49,9 @@ pub use watch::{Logger, LoggerHandle, sink};
 pub mod __private {
     pub use std::process::ExitCode;
 
+    pub use crate::allocator::install::{Installed, installed};
     pub use crate::check::{LeakTest, run_leak_test};
-    pub use crate::tally::{Installed, installed};
 }
-
-#[cfg(feature = "record")]
-#[doc(hidden)]
-pub mod __command;
 
 /// Runs the guides' examples as doctests.
 #[cfg(doctest)]
@@ -61,7 +63,7 @@ mod guides {
     #[doc = include_str!("../docs/benchmarks.md")]
     struct Benchmarks;
     #[doc = include_str!("../docs/tensors.md")]
-    struct Tensors;
+    struct TensorLabels;
     #[doc = include_str!("../docs/formats.md")]
     struct Formats;
     #[doc = include_str!("../docs/production.md")]

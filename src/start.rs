@@ -1,9 +1,9 @@
 //! The constructor that runs when the program or library is loaded.
 //!
-//! It does what may take the loader's lock or start a thread, which the
-//! allocator itself never does.
+//! It does the set-up that may take the loader's lock or start a thread, which the allocator itself must never
+//! do.
 
-use crate::{check, engine, tally, watch};
+use crate::{allocator, check, engine, watch};
 
 // SAFETY: each of these sections is a list of pointers to C functions that the
 // loader calls before `main`, and `start` needs nothing that `main` sets up.
@@ -14,8 +14,14 @@ use crate::{check, engine, tally, watch};
 static START: extern "C" fn() = start;
 
 extern "C" fn start() {
-    tally::step_aside_if_bypassed();
-    engine::prepare();
-    watch::env::obey();
-    check::prepare_child();
+    let is_test_child = engine::guarded(|guard| {
+        allocator::step_aside_if_bypassed(guard);
+        engine::prepare();
+        watch::env::obey(guard);
+        check::prepare_child(guard)
+    });
+    // A leak test's body runs on a thread of its own. The main thread belongs to the test harness.
+    if is_test_child {
+        engine::this_thread::guard_for_good();
+    }
 }

@@ -302,5 +302,7 @@ fn nothing_claims_to_be_installed() {
     assert!(heaptally::peak_snapshot().is_none() && heaptally::fragmentation().is_none());
     assert_eq!(heaptally::tensor::label(&vec![1.0], "x"), heaptally::tensor::Outcome::NotInstalled);
     let error = heaptally::Logger::every(std::time::Duration::from_secs(1)).start(|_| {}).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::Unsupported);
+    assert_eq!(format!("{:?}", error.get_ref().unwrap()), "NotInstalled");
     assert!(error.to_string().contains("heaptally::install!();"));
 }

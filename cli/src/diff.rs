@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use heaptally::__command::text::{Bytes, Lines, Signed};
+use heaptally::text::{ByteChange, Bytes, Lines};
 use serde_json::json;
 
-use crate::input::{Heap, Moment, Sources};
+use crate::input::{Heap, Sources};
 use crate::output;
+use crate::recording::Moment;
 use crate::top::Listing;
 
 #[derive(Args)]
@@ -27,10 +28,10 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { a, b, at, listing, sources }: &Arguments) -> Result<()> {
-    let symbolizer = &mut sources.symbolizer()?;
-    let earlier = sources.open(a, symbolizer)?.at(*at, symbolizer)?;
-    let later = sources.open(b, symbolizer)?.at(*at, symbolizer)?;
-    symbolizer.check()?;
+    let symbols = &mut sources.symbols()?;
+    let earlier = sources.open(a, symbols)?.at(*at, symbols)?;
+    let later = sources.open(b, symbols)?.at(*at, symbols)?;
+    symbols.symbolizer.check()?;
     let mut sites = match (&earlier, &later) {
         (Heap::Snapshot(earlier), Heap::Snapshot(later)) => listing.group(later.diff(earlier).sites()),
         _ => listing.group(later.profile().diff(&earlier.profile()).sites()),
@@ -44,7 +45,7 @@ pub fn run(Arguments { a, b, at, listing, sources }: &Arguments) -> Result<()> {
         return output::print_json("heaptally-diff", diff);
     }
     let mut out = Lines::default();
-    out.line(format_args!("{} live: from {} to {}", Signed(after - before), Bytes(before as u64), Bytes(after as u64)));
-    listing.write(&mut out, &sites, |out, site| out.sites(std::slice::from_ref(site), 1, true));
-    output::print(out.0)
+    writeln!(out, "{} live: from {} to {}", ByteChange(after - before), Bytes(before as u64), Bytes(after as u64));
+    listing.write(&mut out, &sites, Lines::changed_site);
+    output::print(out)
 }

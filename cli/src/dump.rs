@@ -76,10 +76,6 @@ fn float(number: f64) -> Value {
     if number.is_finite() { number.into() } else { number.to_string().into() }
 }
 
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// An enum's value by its name, or by its number if it has none.
 fn code(name: Option<&str>, number: i8) -> Value {
     name.map_or(number.into(), Into::into)
@@ -92,7 +88,7 @@ fn stats(message: &MemAllocatorStats) -> Value {
         "peak_bytes_in_use": message.peak_bytes_in_use,
         "largest_alloc_size": message.largest_alloc_size,
         "fragmentation_metric": float(message.fragmentation_metric.into()),
-        "unknown_fields": hex(message.unknown_fields()),
+        "unknown_fields": hex::encode(message.unknown_fields()),
     })
 }
 
@@ -131,7 +127,7 @@ fn info(info: &Info) -> Value {
             json!({ "inputs": inputs, "outputs": outputs, "variables": list(variables, variable), "ops": list(ops, op) }),
         ),
         Info::System { physical_cores } => ("SYTEM_INFO".into(), json!({ "physicalCores": physical_cores })),
-        Info::Other(kind, bytes) => ((*kind).into(), hex(bytes).into()),
+        Info::Other(kind, bytes) => ((*kind).into(), hex::encode(bytes).into()),
         _ => (Value::Null, Value::Null),
     };
     json!({ "header": { "infoType": kind }, "content": content })
@@ -195,7 +191,7 @@ fn event(event: &Event, name: Option<&String>) -> Value {
         Content::HardwareState(it) => {
             ("HARDWARE_STATE".into(), json!({ "gpuMemory": it.gpu_memory, "hostMemory": it.host_memory }))
         }
-        Content::Other(kind, bytes) => ((*kind).into(), hex(bytes).into()),
+        Content::Other(kind, bytes) => ((*kind).into(), hex::encode(bytes).into()),
         _ => (Value::Null, Value::Null),
     };
     let stamp = &event.stamp;

@@ -8,14 +8,15 @@ use clap::{Args, ValueEnum};
 
 use heaptally::Snapshot;
 use heaptally::export::nd4j::{LogWriter, Stamp, Subtype};
+use heaptally::export::recording::Recording;
 use heaptally::export::tensorboard::EventWriter;
 use heaptally::export::tensorflow::MemAllocatorStats;
 use heaptally::export::{self, Symbols};
 
-use crate::input::{Heap, Input, Moment, Sources};
+use crate::input::{Heap, Input, Sources};
 use crate::output;
-use crate::recording::{self, Recording};
-use crate::symbols::Symbolizer;
+use crate::recording::{self, Moment};
+use crate::symbols::Store;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -65,19 +66,19 @@ enum Measure {
 }
 
 pub fn run(Arguments { path, format, out, at, measure, sources }: &Arguments) -> Result<()> {
-    let symbolizer = &mut sources.symbolizer()?;
-    let input = sources.open(path, symbolizer)?;
+    let symbols = &mut sources.symbols()?;
+    let input = sources.open(path, symbols)?;
     let mut run = None;
     match (&input, format, out) {
         (Input::Recording(recording), Format::Tensorboard, Some(out)) => {
-            return tensorboard(recording, out, symbolizer);
+            return tensorboard(recording, out, symbols);
         }
-        (Input::Recording(recording), Format::Nd4j, Some(out)) => return nd4j(recording, out, symbolizer),
+        (Input::Recording(recording), Format::Nd4j, Some(out)) => return nd4j(recording, out, symbols),
         (Input::Recording(recording), ..) => run = Some(recording.clone()),
         _ => {}
     }
-    let heap = input.at(*at, symbolizer)?;
-    symbolizer.check()?;
+    let heap = input.at(*at, symbols)?;
+    symbols.symbolizer.check()?;
     let measure = match measure {
         Measure::LiveBytes => export::Measure::LiveBytes,
         Measure::LiveBlocks => export::Measure::LiveBlocks,
@@ -118,18 +119,18 @@ fn allocator_stats(snapshot: &Snapshot, recording: Option<&Recording>) -> MemAll
     stats.with_fragmentation_metric(ratio.unwrap_or(0.0))
 }
 
-fn tensorboard(recording: &Recording, folder: &Path, symbolizer: &mut Symbolizer) -> Result<()> {
+fn tensorboard(recording: &Recording, folder: &Path, symbols: &mut Store) -> Result<()> {
     let mut events = EventWriter::create(folder)?;
-    for (_, file) in &recording.snapshots {
-        if let Some(snapshot) = recording::load(file, symbolizer)? {
+    for file in &recording.snapshots {
+        if let Some(snapshot) = file.load(symbols)? {
             events.snapshot(recording.time_of(&snapshot).as_millis() as u64, &snapshot)?;
         }
     }
     Ok(())
 }
 
-fn nd4j(recording: &Recording, path: &Path, symbolizer: &mut Symbolizer) -> Result<()> {
-    let last = recording.at(Moment::End, symbolizer)?;
+fn nd4j(recording: &Recording, path: &Path, symbols: &mut Store) -> Result<()> {
+    let last = recording::snapshot_at(recording, Moment::End, symbols)?;
     let mut log = LogWriter::create(path).context("cannot start a new log")?;
     log.start_events()?;
     let mut stamp = Stamp::now(0, 0).about(Subtype::PROFILING);

@@ -4,14 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, ValueEnum};
-use heaptally::__command::{self as internal, SERIES};
+use clap::Args;
+use heaptally::export::recording::{Recording, SERIES};
 use heaptally::export::{Profile, Symbols};
 use heaptally::{Site, Snapshot};
 
 use crate::output::note;
-use crate::recording::{self, Recording};
-use crate::symbols::Symbolizer;
+use crate::recording::{self, Moment};
+use crate::symbols::{self, Store};
 
 #[derive(Args)]
 pub struct Sources {
@@ -22,21 +22,6 @@ pub struct Sources {
     /// Which process to take from a folder of recordings [default: the newest]
     #[arg(long)]
     pid: Option<u32>,
-}
-
-/// A moment of a recording.
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Moment {
-    /// When the most bytes were live
-    Peak,
-    /// The newest snapshot: the one at exit, unless the program was killed
-    End,
-    /// The first snapshot
-    First,
-    /// The last time that it crossed its limit
-    Limit,
-    /// The last snapshot that a signal or `dump` asked for
-    Request,
 }
 
 pub enum Input {
@@ -51,25 +36,24 @@ pub enum Heap {
 }
 
 impl Sources {
-    pub fn symbolizer(&self) -> Result<Symbolizer> {
-        Symbolizer::new(&self.binary)
+    pub fn symbols(&self) -> Result<Store> {
+        symbols::store(&self.binary)
     }
 
-    pub fn open(&self, path: &Path, symbolizer: &mut Symbolizer) -> Result<Input> {
+    pub fn open(&self, path: &Path, symbols: &mut Store) -> Result<Input> {
         if path.is_dir() {
             return self.choose(path).map(Input::Recording);
         }
         if path.ends_with(SERIES) {
             return self.choose(&path.with_file_name(".")).map(Input::Recording);
         }
-        let resolve: internal::Resolve<'_> = &mut |module, address| symbolizer.resolve(module, address);
         let read = fs::read(path).and_then(|bytes| {
             let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
             // A bare protobuf message may start with bytes that look like white space and a brace.
             if text.trim_ascii_start().starts_with(b"{") && !text.iter().take(64).any(|&byte| byte < b'\t') {
-                internal::read_snapshot(text, resolve).map(Heap::from)
+                Snapshot::from_json_with(text, symbols).map(Heap::from)
             } else {
-                internal::read_profile(&bytes, resolve).map(Heap::Profile)
+                Profile::from_pprof_with(&bytes, symbols).map(Heap::Profile)
             }
         });
         read.map(Input::Heap).with_context(|| format!("cannot read {} as a snapshot or a heap profile", path.display()))
@@ -78,7 +62,7 @@ impl Sources {
     fn choose(&self, folder: &Path) -> Result<Recording> {
         let opened = match folder.join(SERIES).is_file() {
             true => vec![Ok(Recording::open(folder)?)],
-            false => recording::all_in(folder)?.iter().map(|path| Recording::open(path)).collect(),
+            false => recording::all_in(folder)?.iter().map(Recording::open).collect(),
         };
         let mut all: Vec<Recording> =
             opened.into_iter().filter_map(|it| it.inspect_err(|error| note(format_args!("{error:#}"))).ok()).collect();
@@ -96,9 +80,9 @@ impl Sources {
 }
 
 impl Input {
-    pub fn at(self, moment: Moment, symbolizer: &mut Symbolizer) -> Result<Heap> {
+    pub fn at(self, moment: Moment, symbols: &mut Store) -> Result<Heap> {
         match self {
-            Self::Recording(recording) => recording.at(moment, symbolizer).map(Heap::from),
+            Self::Recording(recording) => recording::snapshot_at(&recording, moment, symbols).map(Heap::from),
             Self::Heap(heap) => Ok(heap),
         }
     }
@@ -118,7 +102,7 @@ impl Heap {
         }
     }
 
-    /// With those that hold nothing any more.
+    /// The sites, including those whose blocks have all been freed.
     pub fn all_sites(&self) -> &[Site] {
         match self {
             Self::Snapshot(snapshot) => snapshot.all_sites(),

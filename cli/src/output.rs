@@ -6,12 +6,13 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use heaptally::__command::text::Plain;
+use heaptally::export::recording::Recording;
+use heaptally::text::Escaped;
 use serde_json::Value;
 
 /// A message on standard error. It may quote a file, so control characters are escaped.
 pub fn note(message: impl Display) {
-    let _ = writeln!(io::stderr(), "heaptally: {}", Plain(&message.to_string()));
+    let _ = writeln!(io::stderr(), "heaptally: {}", Escaped(&message.to_string()));
 }
 
 pub fn print(text: impl Display) -> Result<()> {
@@ -27,7 +28,7 @@ pub fn print_json(format: &str, mut object: Value) -> Result<()> {
 /// Writes `bytes` to `path`, unless that is the `input` or one of its files.
 pub fn write_file(path: &Path, input: &Path, bytes: &[u8]) -> Result<()> {
     if let (Ok(output), Ok(input)) = (fs::canonicalize(path), fs::canonicalize(input))
-        && (output == input || output.starts_with(input) && crate::recording::is_part(&output))
+        && (output == input || output.starts_with(input) && Recording::is_own_file(&output))
     {
         bail!("{} is an input, and would be lost", path.display());
     }

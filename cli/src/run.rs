@@ -7,15 +7,15 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use heaptally::export::recording::Recording;
 
-use crate::input::Moment;
 use crate::output::note;
-use crate::recording::{self, Recording};
-use crate::symbols::Symbolizer;
+use crate::recording::{self, Moment};
+use crate::symbols;
 use crate::top::{self, Listing, Rank};
 
 /// How many processes get a summary, those with the highest peaks first.
-const MOST_SUMMARIES: usize = 3;
+const MAX_SUMMARIES: usize = 3;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -60,7 +60,6 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let settings =
         [("HEAPTALLY_SAMPLE", &arguments.sample), ("HEAPTALLY_PERIOD", &period), ("HEAPTALLY_LIMIT", &arguments.limit)];
     command.envs(settings.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
-
     command.envs(arguments.retainers.then_some(("HEAPTALLY_RETAINERS", "1")));
 
     let status = process::run(&mut command);
@@ -69,34 +68,34 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(error) => note(format_args!("cannot run {}: {error}", program.display())),
     }
     if is_new {
-        // This fails unless it is empty.
+        // The folder is removed only if nothing was recorded into it.
         let _ = std::fs::remove_dir(out);
     }
-    // The last two are a shell's.
+    // 127 and 126 are the codes with which a shell reports a program that it cannot find or cannot run.
     Ok(status
         .map_or_else(|error| if error.kind() == ErrorKind::NotFound { 127 } else { 126 }.into(), process::exit_like))
 }
 
 fn summarise(out: &Path, before: &[PathBuf], program: &OsString) -> Result<()> {
     let new = recording::all_in(out)?.into_iter().filter(|path| !before.contains(path));
-    let mut recordings = new.map(|path| Recording::open(&path)).collect::<Result<Vec<Recording>>>()?;
+    let mut recordings = new.map(|path| Recording::open(&path)).collect::<io::Result<Vec<Recording>>>()?;
     if recordings.is_empty() {
         note(format_args!(
             "{} recorded nothing. It needs the line `heaptally::install!();` in its root file, and heaptally's default feature `record`",
             program.display()
         ));
     }
-    recordings.sort_by_key(|recording| std::cmp::Reverse(recording.peak_bytes()));
-    let (symbolizer, listing) = (&mut Symbolizer::new(&[])?, Listing { count: 5, stacks: false, json: false });
-    for recording in recordings.iter().take(MOST_SUMMARIES) {
-        let (peak, trend) = (recording.at(Moment::Peak, symbolizer)?, recording.trend(symbolizer)?);
+    recordings.sort_by_key(|recording| std::cmp::Reverse(recording::peak_bytes(recording)));
+    let (symbols, listing) = (&mut symbols::store(&[])?, Listing { count: 5, stacks: false, json: false });
+    for recording in recordings.iter().take(MAX_SUMMARIES) {
+        let (peak, trend) = (recording::snapshot_at(recording, Moment::Peak, symbols)?, recording.trend(symbols)?);
         let summary = top::summary(&peak.into(), Some((recording, &trend)), Rank::Live, &listing);
         let path = recording.path.to_string_lossy();
         let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
         let quoted = if is_plain { path.into_owned() } else { format!("'{}'", path.replace('\'', r"'\''")) };
         writeln!(io::stderr(), "\nheaptally: {summary}\n\nFor charts and a flame graph: heaptally report {quoted}")?;
     }
-    if let Some(more @ 1..) = recordings.len().checked_sub(MOST_SUMMARIES) {
+    if let Some(more @ 1..) = recordings.len().checked_sub(MAX_SUMMARIES) {
         note(format_args!("{more} more with lower peaks are in {}", out.display()));
     }
     Ok(())
@@ -126,12 +125,13 @@ mod process {
         let mut signals = SignalsInfo::<WithOrigin>::new(passed_on.filter(|&it| !is_ignored(it)).chain([SIGCHLD]))?;
         let mut child = command.spawn()?;
         loop {
-            // Nothing is sent once the child is reaped, when its id could be another's.
+            // No signal is sent after the child has been reaped, when its id could belong to another process.
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
             for origin in signals.wait().filter(|origin| origin.signal != SIGCHLD) {
-                // The terminal sends its keys to the child too.
+                // A signal from a key such as Ctrl-C is not passed on, since the terminal sends it to the child
+                // too.
                 let is_key = origin.cause == Cause::Kernel && [SIGINT, SIGQUIT].contains(&origin.signal);
                 if let Some(signal) = Signal::from_named_raw(origin.signal).filter(|_| !is_key) {
                     let _ = kill_process(Pid::from_child(&child), signal);

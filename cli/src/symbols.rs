@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
 use anyhow::{Context, Result, anyhow, bail};
-use heaptally::__command::{Module, Symbol};
+use heaptally::export::{Module, Symbol, SymbolStore, Symbolizer};
 use object::{Object, ObjectSegment, ReadCache};
 
 use crate::output::note;
@@ -19,7 +19,7 @@ struct Binary {
     build_id: Option<String>,
     has_lines: bool,
     debug_link: Option<PathBuf>,
-    /// The addresses of its first segment of code, and where in the file that is.
+    /// The addresses of its first code segment, and that segment's offset in the file.
     code: Option<(Range<u64>, u64)>,
 }
 
@@ -36,7 +36,7 @@ impl Binary {
             let code = file.segments().find(|segment| segment.permissions().executable());
             Ok(Self {
                 path: path.to_owned(),
-                build_id: file.build_id()?.map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect()),
+                build_id: file.build_id()?.map(hex::encode),
                 has_lines: file.has_debug_symbols(),
                 debug_link: file.gnu_debuglink()?.map(|(name, _)| String::from_utf8_lossy(name).into_owned().into()),
                 code: code.map(|it| (it.address()..it.address().saturating_add(it.size()), it.file_range().0)),
@@ -59,34 +59,39 @@ impl Binary {
 
 struct Source {
     loader: Loader,
-    /// What to take from an address in memory to get the one in the file.
+    /// What to subtract from an address in memory to get the address in the file.
     bias: u64,
-    known: HashMap<u64, Vec<Symbol>>,
 }
 
-/// Resolves the addresses of any number of files, each once.
-pub struct Symbolizer {
-    /// Those that the user named, and whether each has matched a module.
+/// Looks addresses up in the recorded program's files, and opens each of those once.
+pub struct DebugFiles {
+    /// The files given with `--binary`, and whether each has matched a module.
     given: Vec<(Binary, bool)>,
     sources: HashMap<Module, Option<Source>>,
 }
 
-impl Symbolizer {
-    pub fn new(binaries: &[PathBuf]) -> Result<Self> {
-        let given = binaries.iter().map(|path| Ok((Binary::open(path)?, false))).collect::<Result<_>>()?;
-        Ok(Self { given, sources: HashMap::new() })
-    }
+pub type Store = SymbolStore<DebugFiles>;
 
-    pub fn resolve(&mut self, module: &Module, address: u64) -> Vec<Symbol> {
+/// A store that looks in `binaries` first, and then where the program ran.
+pub fn store(binaries: &[PathBuf]) -> Result<Store> {
+    let given = binaries.iter().map(|path| Ok((Binary::open(path)?, false))).collect::<Result<_>>()?;
+    Ok(SymbolStore::new(DebugFiles { given, sources: HashMap::new() }))
+}
+
+impl Symbolizer for DebugFiles {
+    fn symbols(&mut self, module: Option<&Module>, address: u64) -> Vec<Symbol> {
+        let Some(module) = module else { return Vec::new() };
         if !self.sources.contains_key(module) {
             let source = self.find(module);
             self.sources.insert(module.clone(), source);
         }
-        let Some(Some(Source { loader, bias, known })) = self.sources.get_mut(module) else { return Vec::new() };
-        known.entry(address).or_insert_with(|| look_up(loader, address.wrapping_sub(*bias))).clone()
+        let Some(Source { loader, bias }) = &self.sources[module] else { return Vec::new() };
+        look_up(loader, address.wrapping_sub(*bias))
     }
+}
 
-    /// Refuses a file that the user named and that is no build of any module that needed symbols.
+impl DebugFiles {
+    /// Fails if a file given with `--binary` matched none of the modules that needed symbols.
     pub fn check(&self) -> Result<()> {
         let Some((binary, _)) = self.given.iter().find(|(_, has_matched)| !has_matched && !self.sources.is_empty())
         else {
@@ -143,11 +148,12 @@ impl Symbolizer {
         }
         let loader =
             Loader::new(&best.path).inspect_err(|error| note(format_args!("{}: {error}", best.path.display())));
-        Some(Source { loader: loader.ok()?, bias: bias(module, best), known: HashMap::new() })
+        Some(Source { loader: loader.ok()?, bias: bias(module, best) })
     }
 }
 
-/// A pprof file tells where the module's code was mapped, and the binary what address that is.
+/// The module's load bias. A snapshot gives it. For a pprof file it is a guess, which is corrected here from the
+/// binary's own segments.
 fn bias(module: &Module, binary: &Binary) -> u64 {
     const PAGE: u64 = 4096;
     let is_guessed = module.bias == module.code.start.wrapping_sub(module.file_offset);
@@ -164,24 +170,23 @@ fn look_up(loader: &Loader, address: u64) -> Vec<Symbol> {
     if let Ok(mut frames) = loader.find_frames(address) {
         while let Ok(Some(frame)) = frames.next() {
             let place = frame.location.as_ref();
-            symbols.push(Symbol {
-                function: frame.function.as_ref().and_then(|name| name.demangle().ok()).map(Into::into),
-                file: place.and_then(|place| place.file).map(Into::into),
-                line: place.and_then(|place| place.line).filter(|&line| line != 0),
-            });
+            let mut symbol = Symbol::default();
+            symbol.function = frame.function.as_ref().and_then(|name| name.demangle().ok()).map(Into::into);
+            symbol.file = place.and_then(|place| place.file).map(Into::into);
+            symbol.line = place.and_then(|place| place.line).filter(|&line| line != 0);
+            symbols.push(symbol);
         }
     }
-    // Line tables give functions no path. The symbol table has it for the one that was not inlined.
-    if symbols.last().is_none_or(|last| last.function.as_ref().is_none_or(|name| !name.contains("::")))
-                // In a stripped file, the nearest symbol is some exported function far before the address.
+    // Line tables give a function no path, but the symbol table has the path of the one that was not inlined.
+    // A stripped file has no such table, and its nearest symbol is some exported function far before the address.
+    let lacks_path = symbols.last().is_none_or(|last| last.function.as_ref().is_none_or(|name| !name.contains("::")));
+    if lacks_path
         && loader.get_section_range(b".symtab").is_some()
         && let Some(name) = loader.find_symbol(address)
     {
-        let function = Some(addr2line::demangle_auto(name.into(), None).into());
-        match symbols.last_mut() {
-            Some(last) => last.function = function,
-            None => symbols.push(Symbol { function, ..Symbol::default() }),
-        }
+        let mut outermost = symbols.pop().unwrap_or_default();
+        outermost.function = Some(addr2line::demangle_auto(name.into(), None).into());
+        symbols.push(outermost);
     }
     symbols
 }

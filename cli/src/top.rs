@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use heaptally::__command::text::{About, Blocks, Bytes, Count, Lines, Time, Where};
-use heaptally::__command::{self as internal, site_json, suspect_json};
+use heaptally::export::recording::{Recording, Trend};
+use heaptally::text::{Bytes, Count, Elapsed, EstimatedBytes, Lines, SiteLocation};
 use heaptally::{Sampling, Site};
 use serde_json::{Value, json};
 
-use crate::input::{Heap, Input, Moment, Sources};
+use crate::input::{Heap, Input, Sources};
 use crate::output;
-use crate::recording::{Recording, Trend};
+use crate::recording::{self, Moment};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -52,24 +52,21 @@ pub struct Listing {
 
 impl Listing {
     pub fn group(&self, sites: &[Site]) -> Vec<Site> {
-        if self.stacks { sites.to_vec() } else { internal::by_line(sites) }
+        if self.stacks { sites.to_vec() } else { Site::by_line(sites) }
     }
 
     pub fn json(&self, sites: &[Site]) -> Value {
-        sites.iter().take(self.count).map(site_json).collect()
+        json!(sites[..sites.len().min(self.count)])
     }
 
     /// `figures` writes what comes before a site's stack.
     pub fn write(&self, out: &mut Lines, sites: &[Site], figures: impl Fn(&mut Lines, &Site)) {
         for site in sites.iter().take(self.count) {
             figures(out, site);
-            site.frames().iter().filter(|_| self.stacks).for_each(|frame| out.line(format_args!("        {frame}")));
+            site.frames().iter().filter(|_| self.stacks).for_each(|frame| writeln!(out, "        {frame}"));
         }
         if let Some(more @ 1..) = sites.len().checked_sub(self.count) {
-            out.line(format_args!(
-                "  and {}",
-                Count(more as u64, if self.stacks { "more stack" } else { "more line" })
-            ));
+            writeln!(out, "  and {}", Count(more as u64, if self.stacks { "more stack" } else { "more line" }));
         }
         out.missing_lines(sites);
     }
@@ -86,12 +83,12 @@ pub fn ranked(mut sites: Vec<Site>, by: Rank) -> Vec<Site> {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { path, at, by, listing, sources } = arguments;
     let at = at.unwrap_or(if *by == Rank::Live { Moment::Peak } else { Moment::End });
-    let symbolizer = &mut sources.symbolizer()?;
-    let (heap, run) = match sources.open(path, symbolizer)? {
-        Input::Recording(it) => (it.at(at, symbolizer)?.into(), Some((it.trend(symbolizer)?, it))),
+    let symbols = &mut sources.symbols()?;
+    let (heap, run) = match sources.open(path, symbols)? {
+        Input::Recording(it) => (recording::snapshot_at(&it, at, symbols)?.into(), Some((it.trend(symbols)?, it))),
         Input::Heap(heap) => (heap, None),
     };
-    symbolizer.check()?;
+    symbols.symbolizer.check()?;
     let run = run.as_ref().map(|(trend, recording)| (recording, trend));
     if !listing.json {
         return output::print(summary(&heap, run, *by, listing));
@@ -103,14 +100,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "pid": recording.header.pid,
             "seconds": recording.duration().as_secs_f64(),
             "exited": recording.has_exited(),
-            "peak_bytes": recording.peak_bytes(),
+            "peak_bytes": recording::peak_bytes(recording),
             "snapshots": recording.snapshots.len(),
             "growth_outside_heap": trend.growth_outside_heap,
-        "retainers": recording.scans.iter().map(|(_, scan)| scan).collect::<Vec<_>>(),
+            "retainers": Vec::from_iter(recording::titled_scans(recording).into_iter().map(|(_, scan)| scan)),
         })
     });
-    let suspects =
-        run.filter(|(_, trend)| trend.is_judged).map(|(_, it)| Value::from_iter(it.suspects.iter().map(suspect_json)));
+    let suspects = run.filter(|(_, trend)| trend.is_judged).map(|(_, it)| &it.suspects);
     let sites = listing.json(&ranked(listing.group(heap.all_sites()), *by));
     let live_bytes = heap.live_bytes() as i64;
     output::print_json(
@@ -122,32 +118,32 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing: &Listing) -> String {
     let (out, mut when) = (&mut Lines::default(), String::new());
     if let Some((recording, trend)) = run {
-        out.line(format_args!("{}\n\n{}", recording.headline(), trend.verdict()));
-        trend.suspects.iter().take(listing.count).for_each(|suspect| out.line(format_args!("  {suspect}")));
-        trend.outside_heap_note().inspect(|note| out.line(format_args!("{note}")));
-        out.line(format_args!(""));
+        writeln!(out, "{}\n\n{}", recording::headline(recording), recording::verdict(trend));
+        trend.suspects.iter().take(listing.count).for_each(|suspect| writeln!(out, "  {suspect}"));
+        recording::outside_heap_note(trend).inspect(|note| writeln!(out, "{note}"));
+        writeln!(out);
     }
     if let Heap::Snapshot(snapshot) = heap {
-        when += if internal::is_peak(snapshot) { " at the peak" } else { "" };
-        when.extend(run.map(|(recording, _)| format!(", {} into the run", Time(recording.time_of(snapshot)))));
+        when += if snapshot.is_peak() { " at the peak" } else { "" };
+        when.extend(run.map(|(recording, _)| format!(", {} into the run", Elapsed(recording.time_of(snapshot)))));
     }
     let sites = ranked(listing.group(heap.all_sites()), by);
     if by == Rank::Live {
-        out.line(format_args!("{} live{when}", Bytes(heap.live_bytes() as u64)));
+        writeln!(out, "{} live{when}", Bytes(heap.live_bytes() as u64));
         if let Heap::Snapshot(snapshot) = heap {
             out.tags(&snapshot.tags());
             out.dropped(snapshot.overhead());
         }
-        listing.write(out, &sites, |out, site| out.sites(std::slice::from_ref(site), 1, false));
+        listing.write(out, &sites, Lines::site);
     } else {
         let total = match heap {
             Heap::Snapshot(snapshot) => snapshot.stats().bytes_allocated,
             Heap::Profile(_) => sites.iter().map(|site| site.allocated_bytes().value).sum::<f64>() as u64,
         };
-        out.line(format_args!("{} allocated in all", Bytes(total)));
+        writeln!(out, "{} allocated in all", Bytes(total));
         listing.write(out, &sites, |out, site| {
-            let blocks = Blocks(site.allocated_blocks().value.round() as u64);
-            out.line(format_args!("  {} in {blocks}\n      {}", About(site.allocated_bytes()), Where(site)));
+            let blocks = Count(site.allocated_blocks().value.round() as u64, "block");
+            writeln!(out, "  {} in {blocks}\n      {}", EstimatedBytes(site.allocated_bytes()), SiteLocation(site));
         });
     }
     // Below a few dozen samples, the lines say little about the small blocks.
@@ -156,11 +152,10 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
         && by == Rank::Live
         && (1..20_u64.saturating_mul(bytes)).contains(&snapshot.bytes_in_use())
     {
-        out.line(format_args!("  a heap this small has few sampled blocks; `run --sample all` tracks every one"));
+        writeln!(out, "  a heap this small has few sampled blocks; `run --sample all` tracks every one");
     }
-    for (title, scan) in run.iter().flat_map(|(recording, _)| &recording.scans) {
-        out.line(format_args!("\n{title}"));
-        scan.outline.write(out, listing.count);
+    for (title, scan) in run.iter().flat_map(|(recording, _)| recording::titled_scans(recording)) {
+        writeln!(out, "\n{title}\n{scan:.*}", listing.count);
     }
-    std::mem::take(&mut out.0)
+    out.to_string()
 }

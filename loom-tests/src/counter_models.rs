@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
-use crate::ledger::Event;
+use crate::totals::Event;
 use crate::model;
 use crate::registry::Registry;
 use crate::sampler::{ALL, OFF};
@@ -33,17 +33,17 @@ impl Owner {
 
     /// Returns whether the block is tracked.
     fn alloc(&self, size: usize) -> bool {
-        let event = match self.slot.admits_alloc(size) {
+        let event = match self.slot.allows_alloc(size) {
             false => Event::Alloc(size),
             true if self.slot.count_alloc(size) => Event::Counted(size),
             true => return false,
         };
-        self.registry.ledger.record(self.slot, event).weight.is_some()
+        self.registry.totals.record(self.slot, event).weight.is_some()
     }
 
     fn free(&self, size: usize) {
         if !self.slot.try_count_free(size) {
-            self.registry.ledger.record(self.slot, Event::Free(size));
+            self.registry.totals.record(self.slot, Event::Free(size));
         }
     }
 
@@ -70,7 +70,7 @@ fn two_threads_claim_count_and_release() {
     let other = thread::spawn(move || live(&theirs, 10));
     live(&registry, 20);
     other.join().unwrap();
-    let totals = registry.totals();
+    let totals = registry.read();
     assert_eq!((totals.counts.allocs, totals.counts.allocated, totals.in_use, totals.peak), (2, 30, 30, 30));
 }
 
@@ -100,7 +100,7 @@ fn a_reader_sees_an_exiting_thread_once() {
         let owner = Owner::start(&registry).warm(100);
         owner.alloc(100);
         let exiting = thread::spawn(move || owner.registry.release(owner.slot, ()));
-        let totals = registry.totals();
+        let totals = registry.read();
         assert_eq!((totals.counts.allocs, totals.in_use), (3, 100));
         exiting.join().unwrap();
     });
@@ -115,7 +115,7 @@ fn racing_flushes_lose_nothing() {
         first.alloc(200_000);
         first.free(200_000);
         other.join().unwrap();
-        let totals = registry.totals();
+        let totals = registry.read();
         assert_eq!(totals.in_use, 100_000);
         assert!([200_000, 300_000].contains(&totals.peak), "{}", totals.peak);
     });
@@ -134,7 +134,7 @@ fn a_reset_forgets_the_old_peak_and_keeps_a_racing_one() {
         });
         registry.reset_peak();
         other.join().unwrap().free(100_000);
-        assert_eq!(registry.totals().peak, 100_000);
+        assert_eq!(registry.read().peak, 100_000);
     });
 }
 
@@ -150,7 +150,7 @@ fn a_reset_that_races_the_hot_path_keeps_the_count_exact() {
         });
         registry.reset_peak();
         other.join().unwrap();
-        let totals = registry.totals();
+        let totals = registry.read();
         assert_eq!(totals.in_use, 20_000);
         assert!((20_000..=30_000).contains(&totals.peak), "{}", totals.peak);
     });
@@ -172,6 +172,6 @@ fn a_new_mode_holds_as_soon_as_it_is_set() {
         registry.set_rate(ALL);
         changed.store(true, Release);
         worker.join().unwrap();
-        assert_eq!(registry.totals().in_use, 201);
+        assert_eq!(registry.read().in_use, 201);
     });
 }

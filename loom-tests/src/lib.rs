@@ -1,14 +1,14 @@
 //! Compiles the engine's concurrent parts, as they ship, against loom.
 //!
-//! Only `sync`, where the engine gets its primitives, is replaced.
+//! Only `sync`, where the engine gets its primitives, and `arena`, where it gets its memory, are replaced.
 
 #![cfg(test)]
 #![allow(dead_code, reason = "the models do not reach all of the engine")]
 
 #[path = "../../src/engine/filter.rs"]
 mod filter;
-#[path = "../../src/engine/ledger.rs"]
-mod ledger;
+#[path = "../../src/engine/totals.rs"]
+mod totals;
 #[path = "../../src/engine/lock.rs"]
 mod lock;
 #[path = "../../src/engine/registry.rs"]
@@ -21,6 +21,9 @@ mod slot;
 #[allow(clippy::modulo_one, reason = "the models have one shard")]
 mod table;
 
+mod arena {
+    pub(crate) use allocator_api2::alloc::Global as Arena;
+}
 mod counter_models;
 mod sync;
 mod table_models;

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering;
 
-pub(crate) use allocator_api2::alloc::Global as Arena;
 pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use loom::sync::atomic::{AtomicI64, AtomicU8, AtomicU64, AtomicUsize};
 
@@ -14,6 +13,11 @@ macro_rules! const_fn {
     ($($item:tt)*) => { $($item)* };
 }
 pub(crate) use const_fn;
+
+macro_rules! global {
+    ($item:item) => {};
+}
+pub(crate) use global;
 
 macro_rules! array_of {
     ($value:expr; $len:expr) => {

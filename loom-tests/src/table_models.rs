@@ -24,7 +24,7 @@ impl Heap {
     }
 
     fn track(&self, address: usize, value: char) {
-        assert!(self.table.insert(Entry { address, era: self.table.era(), value }));
+        assert!(self.table.insert(Entry { address, epoch: self.table.epoch(), value }));
     }
 
     fn free(&self, address: usize) -> Option<char> {
@@ -34,16 +34,16 @@ impl Heap {
 
     fn live(&self) -> String {
         let mut values = Vec::new();
-        self.table.each_live(|entry| values.push(entry.value));
+        self.table.for_each_live(|entry| values.push(entry.value));
         values.sort_unstable();
         values.into_iter().collect()
     }
 
     fn at_peak(&self) -> (i64, String) {
         let mut values = Vec::new();
-        let mark = self.table.each_at_mark(|entry, _| values.push(entry.value));
+        let peak = self.table.for_each_at_peak(|entry, _| values.push(entry.value));
         values.sort_unstable();
-        (mark.bytes, values.into_iter().collect())
+        (peak.bytes, values.into_iter().collect())
     }
 }
 
@@ -76,7 +76,7 @@ fn a_reused_address_keeps_its_new_record() {
             if by_realloc {
                 let old = heap.table.detach(16).unwrap();
                 released.store(true, Release);
-                heap.table.bury(&old);
+                heap.table.keep_for_peak(&old);
             } else {
                 heap.free(16);
                 released.store(true, Release);
@@ -111,12 +111,12 @@ fn the_peak_snapshot_is_one_high_point_or_the_next() {
     model(|| {
         let heap = Heap::new();
         heap.track(16, 'a');
-        heap.table.raise_mark(1, 0);
+        heap.table.raise_peak(1, 0);
         let theirs = heap.clone();
         let other = thread::spawn(move || {
             theirs.free(16);
             theirs.track(16, 'b');
-            theirs.table.raise_mark(2, 0);
+            theirs.table.raise_peak(2, 0);
             theirs.free(16);
         });
         let (bytes, blocks) = heap.at_peak();

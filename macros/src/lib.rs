@@ -54,7 +54,7 @@ fn makes_tests(attribute: &Attribute) -> bool {
 
 fn expand(args: TokenStream, function: ItemFn) -> syn::Result<TokenStream> {
     let options = options::parse(args.clone())?;
-    let ItemFn { attrs, vis, sig, block } = function;
+    let ItemFn { attrs, vis, sig, block, .. } = function;
     // Steps back behind the others, to come again on the plain functions that they make.
     if attrs.iter().any(makes_tests) {
         return Ok(quote!(#(#attrs)* #[::heaptally::test(#args)] #vis #sig #block));

@@ -6,24 +6,24 @@ use std::panic::{self, AssertUnwindSafe};
 use std::process::{self, ExitCode};
 use std::sync::OnceLock;
 
-use super::LeakTest;
-use super::budget::{self, Cost};
-use super::protocol::{self, Mark, Verdict};
-use super::rounds::{Plan, Reach, Rounds};
-use crate::engine::{self, own, this_thread};
-use crate::snapshot::{self, Snapshot};
-use crate::sys::Caller;
+use super::leak::Coverage;
+use super::protocol::{self, Message, Verdict};
+use super::rounds::{Plan, Rounds};
+use super::{LeakTest, budget};
+use crate::capture;
+use crate::engine::{REGISTRY, RecursionGuard, guarded};
+use crate::model::Snapshot;
+use crate::scope::Usage;
+use crate::sys::Registers;
 
 static REQUESTED: OnceLock<String> = OnceLock::new();
 
-/// Called before `main`. In a test's child, it tracks every block from the
-/// start and leaves the harness's main thread out of all figures.
-pub(crate) fn prepare_child() {
-    if let Some(name) = own(protocol::requested_test) {
-        let _ = REQUESTED.set(name);
-        engine::force_all(true);
-        this_thread::leave_out();
-    }
+/// Called before `main`. Returns whether this process is a test's child, and if so tracks every block from now
+/// on.
+pub(crate) fn prepare_child(_: &RecursionGuard) -> bool {
+    let Some(name) = protocol::requested_test() else { return false };
+    REGISTRY.force_all(true);
+    REQUESTED.set(name).is_ok()
 }
 
 /// The test that this process is to run, if it is a child.
@@ -33,30 +33,32 @@ pub(super) fn requested() -> Option<&'static str> {
 
 /// Judges the test, tells the parent, and ends the process.
 pub(super) fn run(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> ! {
-    own(|| Mark::Verdict(judge(test, body)).send());
+    guarded(|guard| Message::Verdict(judge(guard, test, body)).send());
     process::exit(0)
 }
 
 /// What the runs so far have shown.
 #[derive(Default)]
 struct Runs {
-    costs: Vec<Cost>,
+    usages: Vec<Usage>,
+    /// If the test has a budget: a snapshot from just before the last run.
     before_last: Option<Snapshot>,
 }
 
-/// Unwinds out of the rounds when the body fails.
+/// The panic payload that ends the repetitions when the body fails.
 struct Stop(Verdict);
 
-fn judge(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> Verdict {
+fn judge(guard: &RecursionGuard, test: &LeakTest, body: &dyn Fn() -> ExitCode) -> Verdict {
     let runs = RefCell::new(Runs::default());
     let has_budget = test.max_allocs.or(test.max_bytes).or(test.max_peak).is_some();
-    let mut run = || own(|| run_once(&mut runs.borrow_mut(), has_budget, body));
+    let mut run = || guarded(|guard| run_once(guard, &mut runs.borrow_mut(), has_budget, body));
     let plan = Plan {
-        fewest_runs: test.runs.unwrap_or(1),
+        coverage: Coverage::TestProcess,
+        min_runs: test.runs.unwrap_or(1),
         time_limit: test.time_limit.unwrap_or(Plan::DEFAULT.time_limit),
         max_leak: test.max_leak,
     };
-    let mut rounds = Rounds::new(plan, Reach::TestProcess, Caller::here(), &mut run);
+    let mut rounds = Rounds::new(guard, plan, Registers::here(), &mut run);
     match panic::catch_unwind(AssertUnwindSafe(|| if test.once { rounds.once() } else { rounds.repeat() })) {
         Ok(Ok(())) => {}
         Ok(Err(leak)) => return Verdict::Leaked(leak.to_string()),
@@ -64,36 +66,35 @@ fn judge(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> Verdict {
             return stop.downcast::<Stop>().map_or_else(|other| Verdict::Broken(message(&*other)), |stop| stop.0);
         }
     }
-    if engine::dropped().0 > 0 {
+    if capture::overhead().dropped_blocks > 0 {
         return Verdict::Broken("heaptally ran out of memory to track this test's blocks".to_owned());
     }
 
     let over_budget = || {
         let runs = runs.borrow();
-        let cost = Cost::typical(&runs.costs, test.runs.is_some());
-        runs.before_last
-            .as_ref()
-            .filter(|_| !budget::excess(test, cost).is_empty())
-            .map(|before| budget::explain(test, cost, before))
+        let usage = budget::typical(&runs.usages, test.runs.is_some());
+        let before = runs.before_last.as_ref().filter(|_| !budget::excess(test, usage).is_empty())?;
+        Some(budget::explain(guard, test, usage, before))
     };
     let Some(failure) = over_budget() else { return Verdict::Passed };
-    // Set-up that leaves no block behind can still have spent the first run's budget.
+    // The only run may have exceeded the budget through one-time set-up that left no block behind. So try once
+    // more.
     if rounds.runs == 1 && !test.once && panic::catch_unwind(AssertUnwindSafe(|| rounds.run())).is_ok() {
         return over_budget().map_or(Verdict::Passed, Verdict::Failed);
     }
     Verdict::Failed(failure)
 }
 
-fn run_once(runs: &mut Runs, has_budget: bool, body: &dyn Fn() -> ExitCode) {
-    let number = runs.costs.len() + 1;
-    runs.before_last = has_budget.then(snapshot::snapshot);
+fn run_once(guard: &RecursionGuard, runs: &mut Runs, has_budget: bool, body: &dyn Fn() -> ExitCode) {
+    let number = runs.usages.len() + 1;
+    runs.before_last = has_budget.then(capture::snapshot);
     if number == 1 {
-        Mark::Show.send();
+        Message::Show.send();
     }
     let mut outcome = Ok(ExitCode::SUCCESS);
-    runs.costs.push(Cost::of(|| outcome = panic::catch_unwind(AssertUnwindSafe(body))));
+    runs.usages.push(budget::measure_process(guard, &mut || outcome = panic::catch_unwind(AssertUnwindSafe(body))));
     if number == 1 {
-        Mark::Hide.send();
+        Message::Hide.send();
     }
     let verdict = match outcome {
         Ok(ExitCode::SUCCESS) => return,

@@ -24,8 +24,8 @@
 use ::criterion::Throughput;
 use ::criterion::measurement::{Measurement, ValueFormatter};
 
-use crate::scope::require_installed;
-use crate::snapshot::stats;
+use crate::capture::stats;
+use crate::scope::assert_installed;
 
 /// Counts what all threads allocate while Criterion's iterations run.
 #[derive(Clone, Copy, Debug)]
@@ -41,14 +41,14 @@ impl Memory {
     /// Measures bytes allocated. It panics if heaptally is not the global allocator.
     #[track_caller]
     pub fn bytes() -> Self {
-        require_installed();
+        assert_installed();
         Self(Unit::Bytes)
     }
 
     /// Measures the number of allocations. It panics if heaptally is not the global allocator.
     #[track_caller]
     pub fn allocations() -> Self {
-        require_installed();
+        assert_installed();
         Self(Unit::Allocations)
     }
 }

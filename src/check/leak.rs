@@ -4,21 +4,20 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::rounds::Reach;
-use crate::snapshot::Site;
-use crate::snapshot::retainers::Retainers;
-use crate::snapshot::text::{self, Bytes, Count, Lines, Tensors, Time};
+use crate::model::Site;
+use crate::owners::Retainers;
+use crate::text::{self, Bytes, Count, Elapsed, Lines, TensorLabels};
 
 /// Memory that kept growing as a step was repeated. `Display` gives the whole failure message.
 #[derive(Clone)]
 pub struct Leak {
     pub(super) sites: Vec<Site>,
-    /// The runs after which the heap was compared.
+    /// The heap was compared after run `start` and after run `end`.
     pub(super) runs: Range<u64>,
     pub(super) timed_out: Option<Duration>,
     pub(super) max_leak: u64,
-    pub(super) reach: Reach,
-    /// From a scan, if retainers are tracked and one could be made.
+    pub(super) coverage: Coverage,
+    /// The result of a scan, if retainers are tracked and the scan worked.
     pub(super) retainers: Option<Retainers>,
 }
 
@@ -50,39 +49,30 @@ impl Leak {
     fn headline(&self, out: &mut Lines) {
         let amount = amount(self.bytes_per_run(), self.blocks_per_run());
         let Range { start, end } = self.runs;
-        match (start, self.timed_out) {
-            (0, _) => out.line(format_args!("memory leak: {amount} left after the test's one run (exact count)")),
-            (_, None) => out.line(format_args!(
-                "memory leak: {amount} per run, still growing from run {start} to run {end} (exact count)"
-            )),
-            (_, Some(limit)) => out.line(format_args!(
-                "memory leak: {amount} per run, still growing at the time limit of {}, after {} (exact count)",
-                Time(limit),
-                Count(end, "run"),
-            )),
-        }
+        let when = match (start, self.timed_out.map(Elapsed)) {
+            (0, _) => "left after the test's one run".to_owned(),
+            (_, None) => format!("per run, still growing from run {start} to run {end}"),
+            (_, Some(limit)) => {
+                format!("per run, still growing at the time limit of {limit}, after {}", Count(end, "run"))
+            }
+        };
+        writeln!(out, "memory leak: {amount} {when} (exact count)");
         if self.max_leak > 0 {
-            out.line(format_args!("`max_leak` allows {}.", Bytes(self.max_leak)));
+            writeln!(out, "`max_leak` allows {}.", Bytes(self.max_leak));
         }
     }
 
     fn advice(&self, out: &mut Lines) {
-        out.line(format_args!(
-            "\nFree these blocks, or wrap what is kept on purpose in `heaptally::allow_leaks(|| ..)`."
-        ));
+        writeln!(out, "\nFree these blocks, or wrap what is kept on purpose in `heaptally::allow_leaks(|| ..)`.");
         if self.runs.start == 0 {
-            out.line(format_args!("With `once`, one-time set-up counts as a leak too; `max_leak` can allow for it."));
+            writeln!(out, "With `once`, one-time set-up counts as a leak too; `max_leak` can allow for it.");
         } else if self.timed_out.is_some() {
-            out.line(format_args!("If this is a cache that is still filling, raise `time_limit`."));
+            writeln!(out, "If this is a cache that is still filling, raise `time_limit`.");
         } else {
-            out.line(format_args!(
-                "If this is a cache that takes longer to fill, set `runs` to the runs that it needs."
-            ));
+            writeln!(out, "If this is a cache that takes longer to fill, set `runs` to the runs that it needs.");
         }
-        if self.reach == Reach::Thread {
-            out.line(format_args!(
-                "Only this thread was tracked. To see workers too, use `Steady::new().whole_process()`."
-            ));
+        if self.coverage == Coverage::Thread {
+            writeln!(out, "Only this thread was tracked. To see workers too, use `Steady::new().whole_process()`.");
         }
     }
 }
@@ -99,18 +89,18 @@ fn amount(bytes: f64, blocks: f64) -> String {
 
 impl fmt::Display for Leak {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        text::show(f, |out, most| {
+        text::show(f, |out, max_rows| {
             self.headline(out);
-            for site in self.sites.iter().take(most) {
+            for site in self.sites.iter().take(max_rows) {
                 let amount = amount(self.per_run(site.live_bytes().value), self.per_run(site.live_blocks().value));
-                out.line(format_args!("\n  +{amount}{}", Tensors(site)));
+                writeln!(out, "\n  +{amount}{}", TensorLabels(site));
                 out.source_and_stack(&site.stack);
                 if let Some(path) = self.retainers.as_ref().and_then(|retainers| retainers.path_to(site)) {
-                    out.line(format_args!("      held by {path}"));
+                    writeln!(out, "      held by {path}");
                 }
             }
-            if self.sites.len() > most {
-                out.line(format_args!("\n  and {}", Count((self.sites.len() - most) as u64, "more line")));
+            if self.sites.len() > max_rows {
+                writeln!(out, "\n  and {}", Count((self.sites.len() - max_rows) as u64, "more line"));
             }
             self.advice(out);
             out.missing_lines(&self.sites);
@@ -126,3 +116,14 @@ impl fmt::Debug for Leak {
 }
 
 impl std::error::Error for Leak {}
+
+/// Which blocks a leak check looks at.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Coverage {
+    /// Those of every thread, in a process that has tracked every block from its start.
+    TestProcess,
+    /// Those that any thread allocates during the check.
+    Process,
+    /// Those that the calling thread allocates during the check.
+    Thread,
+}

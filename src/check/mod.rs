@@ -8,14 +8,17 @@ mod budget;
 mod child;
 #[cfg(feature = "criterion")]
 pub mod criterion;
+mod idle;
 mod leak;
+mod leak_test;
 mod parent;
 mod protocol;
 mod rounds;
-mod settle;
+
 mod steady;
 
 pub(crate) use child::prepare_child;
 pub use leak::Leak;
-pub use parent::{LeakTest, run_leak_test};
+pub use leak_test::LeakTest;
+pub use parent::run_leak_test;
 pub use steady::{Steady, assert_steady};

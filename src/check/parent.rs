@@ -3,39 +3,12 @@
 
 use std::io::{self, BufRead, BufReader, PipeReader};
 use std::process::{Command, ExitCode, Termination};
-use std::time::Duration;
 use std::{env, panic, thread};
 
-use super::child;
-use super::protocol::{MARK, Mark, VARIABLE, Verdict};
-use crate::engine::{own, user};
-use crate::tally;
-
-/// A test and its options, as the attribute passes them.
-#[derive(Debug, Default)]
-#[allow(missing_docs)]
-pub struct LeakTest {
-    pub module: &'static str,
-    pub function: &'static str,
-    /// Whether any panic at all would pass the test.
-    pub passes_on_any_panic: bool,
-    pub once: bool,
-    pub runs: Option<u64>,
-    pub time_limit: Option<Duration>,
-    pub max_allocs: Option<u64>,
-    pub max_bytes: Option<u64>,
-    pub max_peak: Option<u64>,
-    pub max_leak: u64,
-}
-
-impl LeakTest {
-    /// The harness's name for the test. Its thread has that name, with raw identifiers as it spells them.
-    fn name(&self) -> String {
-        let path = self.module.split("::").skip(1).chain([self.function]).collect::<Vec<&str>>().join("::");
-        let thread = thread::current();
-        thread.name().filter(|name| name.replace("r#", "") == path.replace("r#", "")).map_or(path, str::to_owned)
-    }
-}
+use super::protocol::{Message, PREFIX, VARIABLE, Verdict};
+use super::{LeakTest, child};
+use crate::allocator::{self, SetupError};
+use crate::engine::guarded;
 
 /// What `#[heaptally::test]` expands to.
 #[track_caller]
@@ -49,12 +22,14 @@ fn run(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> ExitCode {
         eprintln!("note: Miri cannot start a process, so heaptally runs this test without its checks");
         return body();
     }
-    let name = own(|| test.name());
+    let name = guarded(|guard| test.name(guard));
     let verdict = match child::requested() {
-        // One test calls another, and is judged as a whole.
-        Some(requested) if requested.replace("r#", "") != name.replace("r#", "") => return user(body),
+        // One test has called another as a function. The outer test's check covers both.
+        Some(requested) if requested.replace("r#", "") != name.replace("r#", "") => {
+            return guarded(|guard| guard.suspend(body));
+        }
         Some(_) => child::run(test, body),
-        None if !tally::is_installed() => Verdict::Broken(tally::NOT_INSTALLED.to_owned()),
+        None if !allocator::is_installed() => Verdict::Broken(SetupError::NotInstalled.to_string()),
         None => run_child(&name, Purpose::Judge).unwrap_or_else(|error| {
             Verdict::Broken(format!("heaptally could not run the test in a child process: {error}"))
         }),
@@ -64,12 +39,12 @@ fn run(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> ExitCode {
         Verdict::Returned => ExitCode::FAILURE,
         // The child's panic hook has printed it already.
         Verdict::Panicked(message) => panic::resume_unwind(Box::new(message)),
-        // Not panicking is what fails such a test.
+        // Under a bare `#[should_panic]`, a panic would pass the test. So it is failed by returning normally.
         Verdict::Broken(message) if test.passes_on_any_panic => {
             eprintln!("{message}");
             ExitCode::SUCCESS
         }
-        // If anything goes wrong the second time, the first message stands.
+        // A second run adds who holds the leak. If that run fails in any way, the first message is used.
         Verdict::Leaked(message) => match cfg!(target_os = "linux").then(|| run_child(&name, Purpose::FindHolders)) {
             Some(Ok(Verdict::Leaked(with_holders))) => panic!("{with_holders}"),
             _ => panic!("{message}"),
@@ -83,7 +58,8 @@ fn is_captured() -> bool {
     !by_flag && env::var_os("RUST_TEST_NOCAPTURE").is_none_or(|value| value == "0")
 }
 
-/// Tracking retainers is slower and moves every `realloc`, so only a test that has failed runs with it.
+/// Why a child is started. Tracking retainers is slow and moves every `realloc`, so it is done only after a test
+/// has failed.
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     Judge,
@@ -105,28 +81,26 @@ fn run_child(name: &str, purpose: Purpose) -> io::Result<Verdict> {
         command.env_remove(variable);
     }
     command.envs((purpose == Purpose::FindHolders).then_some(("HEAPTALLY_RETAINERS", "1")));
-    let mut child = command
-        .env(VARIABLE, format!("{} {name}", std::process::id()))
-        .stdout(output_end)
-        .stderr(errors_end)
-        .spawn()?;
+    command.env(VARIABLE, format!("{} {name}", std::process::id()));
+    let mut child = command.stdout(output_end).stderr(errors_end).spawn()?;
+    // The command holds the pipes' write ends, and reading would never end while it lives.
     drop(command);
 
-    let heard = thread::scope(|scope| {
+    let seen = thread::scope(|scope| {
         let errors = errors.map(|errors| scope.spawn(|| relay(errors, |text| eprint!("{text}"))));
-        let mut heard = relay(output, if purpose == Purpose::Judge { |text| print!("{text}") } else { |_| {} });
-        heard.hidden.extend(errors.and_then(|errors| errors.join().ok()).map(|errors| errors.hidden));
-        heard
+        let mut seen = relay(output, if purpose == Purpose::Judge { |text| print!("{text}") } else { |_| {} });
+        seen.hidden.extend(errors.and_then(|errors| errors.join().ok()).map(|errors| errors.hidden));
+        seen
     });
     let status = child.wait()?;
-    let hidden = heard.hidden.trim();
-    Ok(heard.verdict.unwrap_or_else(|| {
-        Verdict::Broken(match heard.last {
+    let hidden = seen.hidden.trim();
+    Ok(seen.verdict.unwrap_or_else(|| {
+        Verdict::Broken(match seen.last {
             None if status.success() => format!(
                 "the child process ran no test named `{name}`; `#[heaptally::test]` needs the standard test harness\n{hidden}"
             ),
             None => format!("the test's child process crashed before the test began ({status})\n{hidden}"),
-            Some(Mark::Show) => format!("the test's child process crashed or exited during the test ({status})"),
+            Some(Message::Show) => format!("the test's child process crashed or exited during the test ({status})"),
             Some(_) => format!(
                 "the test's child process crashed or exited after the test's first run ({status}). \
                  If the body cannot run twice, use `#[heaptally::test(once)]`.\n{hidden}"
@@ -136,34 +110,34 @@ fn run_child(name: &str, purpose: Purpose) -> io::Result<Verdict> {
 }
 
 #[derive(Default)]
-struct Heard {
-    last: Option<Mark>,
+struct ChildOutput {
+    last: Option<Message>,
     verdict: Option<Verdict>,
     /// The end of what was not shown, which may explain a crash.
     hidden: String,
 }
 
-/// Shows what the first run prints. It stops at the verdict, since a program
-/// that the test started may keep the pipe open.
-fn relay(pipe: PipeReader, show: fn(&str)) -> Heard {
+/// Reads the child's output, and passes what its first run prints to `show`. It stops at the verdict, since a
+/// program that the test started may keep the pipe open.
+fn relay(pipe: PipeReader, show: fn(&str)) -> ChildOutput {
     const HIDDEN_KEPT: usize = 2000;
-    let (mut reader, mut line, mut heard) = (BufReader::new(pipe), Vec::new(), Heard::default());
-    while heard.verdict.is_none() && reader.read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
-        let start = line.windows(MARK.len()).rposition(|window| window == MARK);
-        let mark = start.and_then(|start| Some((start, Mark::decode(&line[start + MARK.len()..])?)));
-        let text = String::from_utf8_lossy(&line[..mark.as_ref().map_or(line.len(), |(start, _)| *start)]);
-        if heard.last == Some(Mark::Show) {
+    let (mut reader, mut line, mut seen) = (BufReader::new(pipe), Vec::new(), ChildOutput::default());
+    while seen.verdict.is_none() && reader.read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
+        let start = line.windows(PREFIX.len()).rposition(|window| window == PREFIX);
+        let message = start.and_then(|start| Some((start, Message::decode(&line[start + PREFIX.len()..])?)));
+        let text = String::from_utf8_lossy(&line[..message.as_ref().map_or(line.len(), |(start, _)| *start)]);
+        if seen.last == Some(Message::Show) {
             show(&text);
         } else {
-            heard.hidden += &text;
-            heard.hidden.drain(..heard.hidden.ceil_char_boundary(heard.hidden.len().saturating_sub(HIDDEN_KEPT)));
+            seen.hidden += &text;
+            seen.hidden.drain(..seen.hidden.ceil_char_boundary(seen.hidden.len().saturating_sub(HIDDEN_KEPT)));
         }
-        match mark {
-            Some((_, Mark::Verdict(verdict))) => heard.verdict = Some(verdict),
-            Some((_, mark)) => (heard.last, heard.hidden) = (Some(mark), String::new()),
+        match message {
+            Some((_, Message::Verdict(verdict))) => seen.verdict = Some(verdict),
+            Some((_, message)) => (seen.last, seen.hidden) = (Some(message), String::new()),
             None => {}
         }
         line.clear();
     }
-    heard
+    seen
 }

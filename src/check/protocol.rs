@@ -1,21 +1,21 @@
 //! How a test's child process talks to its parent.
 //!
-//! The parent names the test in a variable. The child writes *marks* into its
+//! The parent names the test in a variable. The child writes messages into its
 //! standard output and error, so they keep their place among what the test prints.
 
-use std::fmt::Write as _;
 use std::io::Write as _;
 
 /// Holds the parent's process id and the test's name.
 pub(super) const VARIABLE: &str = "__HEAPTALLY_TEST";
 
-/// Starts a mark, which ends with its line.
-pub(super) const MARK: &[u8] = b"\x1e\x1fheaptally:";
+/// Starts a message, which ends with its line.
+pub(super) const PREFIX: &[u8] = b"\x1e\x1fheaptally:";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Mark {
+pub(super) enum Message {
     /// The first run starts: its output is the test's.
     Show,
+    /// The first run has ended. The output of later runs is not shown.
     Hide,
     Verdict(Verdict),
 }
@@ -29,13 +29,13 @@ pub(super) enum Verdict {
     Panicked(String),
     /// Memory kept growing.
     Leaked(String),
-    /// A budget was broken.
+    /// The test exceeded a budget.
     Failed(String),
     /// No check could be made.
     Broken(String),
 }
 
-impl Mark {
+impl Message {
     pub(super) fn send(&self) {
         let line = self.encode();
         let _ = std::io::stdout().write_all(&line).and_then(|()| std::io::stdout().flush());
@@ -53,16 +53,13 @@ impl Mark {
             Self::Verdict(Verdict::Failed(text)) => ('F', text.as_str()),
             Self::Verdict(Verdict::Broken(text)) => ('B', text.as_str()),
         };
-        let mut line = kind.to_string();
-        text.bytes().for_each(|byte| _ = write!(line, "{byte:02x}"));
-        [MARK, line.as_bytes(), b"\n"].concat()
+        [PREFIX, format!("{kind}{}\n", hex::encode(text)).as_bytes()].concat()
     }
 
-    /// Reads what follows [`MARK`] on a line.
+    /// Reads what follows [`PREFIX`] on a line.
     pub(super) fn decode(line: &[u8]) -> Option<Self> {
         let (kind, digits) = line.strip_suffix(b"\n")?.split_first()?;
-        let byte = |pair: &[u8]| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-        let text = String::from_utf8(digits.chunks(2).map(byte).collect::<Option<Vec<u8>>>()?).ok()?;
+        let text = String::from_utf8(hex::decode(digits).ok()?).ok()?;
         Some(match kind {
             b'S' => Self::Show,
             b'H' => Self::Hide,
@@ -87,4 +84,21 @@ pub(super) fn requested_test() -> Option<String> {
         return None;
     }
     Some(name.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_message_survives_the_pipe_and_a_cut_one_is_refused() {
+        let text = || "two\nlines, é, \x1e\x1fheaptally:0\n".to_owned();
+        let with_text = [Verdict::Panicked, Verdict::Leaked, Verdict::Failed, Verdict::Broken].map(|kind| kind(text()));
+        let verdicts = [Verdict::Passed, Verdict::Returned].into_iter().chain(with_text);
+        for message in verdicts.map(Message::Verdict).chain([Message::Show, Message::Hide]) {
+            let line = message.encode().strip_prefix(PREFIX).unwrap().to_vec();
+            assert_eq!(Message::decode(&line), Some(message));
+            assert_eq!(Message::decode(&line[..line.len() - 1]), None);
+        }
+    }
 }

@@ -4,106 +4,93 @@
 //! set-up, pools and bounded caches stop growing in some round, and a leak
 //! grows in all. Rounds are counted in runs, so load cannot change a verdict.
 //!
-//! The first `N` is 16 because channels allocate in blocks of about 32
-//! messages. A vector that doubles does so in every round.
+//! The first `N` is 16 because channels allocate in blocks of about 32 messages, and a round must span that many
+//! runs. Each round more than doubles the runs, so a vector that doubles grows in every one.
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::Leak;
-use super::settle::Settler;
-use crate::engine::{self, Record, this_thread, user};
-use crate::snapshot::{self, Site, Snapshot};
-use crate::sys::{self, Caller};
+use super::idle::IdleWaiter;
+use super::leak::{Coverage, Leak};
+use crate::engine::{LiveBlock, RecursionGuard, this_thread};
+use crate::model::{Site, Snapshot};
+use crate::symbols::Frame;
+use crate::sys::{self, Registers};
+use crate::{capture, owners, symbols};
 
 const FIRST_ROUND: u64 = 16;
 const LAST_ROUND: u64 = 144;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Plan {
-    pub(super) fewest_runs: u64,
+    pub(super) coverage: Coverage,
+    pub(super) min_runs: u64,
     pub(super) time_limit: Duration,
     /// Bytes that each run may leak.
     pub(super) max_leak: u64,
 }
 
 impl Plan {
-    pub(super) const DEFAULT: Self = Self { fewest_runs: 1, time_limit: Duration::from_secs(30), max_leak: 0 };
-}
-
-/// Whose blocks count.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Reach {
-    /// All of a process in which every block has always been tracked.
-    TestProcess,
-    Process,
-    Thread,
+    pub(super) const DEFAULT: Self =
+        Self { coverage: Coverage::Thread, min_runs: 1, time_limit: Duration::from_secs(30), max_leak: 0 };
 }
 
 /// The heap after some run.
 struct Checkpoint {
     run: u64,
+    /// The bytes of the blocks that the check covers.
     bytes: i64,
-    /// By the counters, which also see blocks from before tracking began.
+    /// Live bytes by the counters, which also include blocks from before the check.
     counted: i64,
     snapshot: Snapshot,
 }
 
-/// Use it inside `own`; it calls the body outside.
+/// The state of one leak check.
 pub(super) struct Rounds<'a> {
+    guard: &'a RecursionGuard,
     plan: Plan,
-    reach: Reach,
     body: &'a mut dyn FnMut(),
-    settler: Settler,
+    waiter: IdleWaiter,
     born_after: u64,
     thread: u32,
-    /// A scan leaves out the frames below this, which have blocks' addresses in them.
-    caller: Caller,
-
+    /// The registers of the check's caller. A retainers scan skips the frames below them, which are ours and hold
+    /// blocks' addresses.
+    caller: Registers,
     started: Instant,
     pub(super) runs: u64,
 }
 
 impl<'a> Rounds<'a> {
-    pub(super) fn new(plan: Plan, reach: Reach, caller: Caller, body: &'a mut dyn FnMut()) -> Self {
-        let settler = match reach {
-            Reach::TestProcess => Settler::for_new_threads(),
-            Reach::Process => Settler::for_all_threads(),
-            Reach::Thread => Settler::for_no_thread(),
+    pub(super) fn new(guard: &'a RecursionGuard, plan: Plan, caller: Registers, body: &'a mut dyn FnMut()) -> Self {
+        let waiter = match plan.coverage {
+            Coverage::TestProcess => IdleWaiter::for_new_threads(),
+            Coverage::Process => IdleWaiter::for_all_threads(),
+            Coverage::Thread => IdleWaiter::for_no_thread(),
         };
-        Self {
-            plan,
-            reach,
-            body,
-            settler,
-            born_after: sys::now(),
-            thread: sys::thread_id(),
-            caller,
-            started: Instant::now(),
-            runs: 0,
-        }
+        let (born_after, thread) = (sys::now(), sys::thread_id());
+        Self { guard, plan, body, waiter, born_after, thread, caller, started: Instant::now(), runs: 0 }
     }
 
-    fn counts(&self, record: &Record) -> bool {
-        record.born >= self.born_after
-            && !record.context.may_leak
-            && (self.reach != Reach::Thread || record.thread == self.thread)
+    fn is_covered(&self, block: &LiveBlock) -> bool {
+        block.born >= self.born_after
+            && !block.context.may_leak
+            && (self.plan.coverage != Coverage::Thread || block.thread == self.thread)
     }
 
     fn bytes(&self) -> u64 {
-        engine::tracked_bytes(|record| self.counts(record))
+        capture::tracked_bytes(&|block| self.is_covered(block))
     }
 
     pub(super) fn run(&mut self) {
         self.runs += 1;
-        user(&mut *self.body);
+        symbols::run_checked_code(self.guard, self.body);
     }
 
     /// Runs the body until run `last`. Returns false if time ran out first.
     fn run_until(&mut self, last: u64) -> bool {
         while self.runs < last {
-            if self.runs >= self.plan.fewest_runs.max(2) && self.started.elapsed() > self.plan.time_limit {
+            if self.runs >= self.plan.min_runs.max(2) && self.started.elapsed() > self.plan.time_limit {
                 return false;
             }
             self.run();
@@ -111,24 +98,23 @@ impl<'a> Rounds<'a> {
         true
     }
 
-    fn checkpoint(&mut self, patiently: bool) -> Checkpoint {
-        self.settler.wait(patiently);
-        let counted =
-            if self.reach == Reach::Thread { this_thread::counts().net } else { snapshot::stats().bytes_in_use as i64 };
-        let snapshot = snapshot::snapshot_of(|record| self.counts(record));
-        Checkpoint {
-            run: self.runs,
-            bytes: snapshot.buffers().iter().map(|buffer| buffer.size() as i64).sum(),
-            counted,
-            snapshot,
-        }
+    fn checkpoint(&mut self, allow_for_timers: bool) -> Checkpoint {
+        self.waiter.wait(self.guard, allow_for_timers);
+        let counted = if self.plan.coverage == Coverage::Thread {
+            this_thread::counts().net
+        } else {
+            capture::stats().bytes_in_use as i64
+        };
+        let snapshot = capture::snapshot_of(self.guard, &|block| self.is_covered(block));
+        let bytes = snapshot.buffers().iter().map(|buffer| buffer.size() as i64).sum();
+        Checkpoint { run: self.runs, bytes, counted, snapshot }
     }
 
     /// Whether the runs so far left no more than they may.
-    fn is_clean(&mut self, patiently: bool) -> bool {
+    fn is_clean(&mut self, allow_for_timers: bool) -> bool {
         let allowed = self.plan.max_leak.saturating_mul(self.runs);
         self.bytes() <= allowed || {
-            self.settler.wait(patiently);
+            self.waiter.wait(self.guard, allow_for_timers);
             self.bytes() <= allowed
         }
     }
@@ -139,29 +125,33 @@ impl<'a> Rounds<'a> {
         if self.is_clean(true) {
             return Ok(());
         }
-        let left = self.checkpoint(false);
-        let sites = Site::by_line(left.snapshot.sites()).into_iter().map(|(_, site)| site).collect();
-        Err(self.leak(sites, 0..1, None))
+        let sites = Site::by_line(self.checkpoint(false).snapshot.sites());
+        self.verdict(sites, 0..1, None)
     }
 
-    fn leak(&self, sites: Vec<Site>, runs: Range<u64>, timed_out: Option<Duration>) -> Leak {
-        let retainers = snapshot::retainers::scan_from(&self.caller).ok();
-        Leak { sites, runs, timed_out, max_leak: self.plan.max_leak, reach: self.reach, retainers }
-    }
-
-    /// Runs the body as often as it takes to reach a verdict.
-    pub(super) fn repeat(&mut self) -> Result<(), Leak> {
-        self.run();
-        if self.plan.fewest_runs <= 1 && self.is_clean(false) {
+    /// A leak, unless no line has grown.
+    fn verdict(&self, sites: Vec<Site>, runs: Range<u64>, timed_out: Option<Duration>) -> Result<(), Leak> {
+        if sites.is_empty() {
             return Ok(());
         }
-        // A slow body may run out of time before the first round, and is judged from these.
+        let retainers = owners::scan_from(self.guard, &self.caller).ok();
+        Err(Leak { sites, runs, timed_out, max_leak: self.plan.max_leak, coverage: self.plan.coverage, retainers })
+    }
+
+    /// Runs the body as often as it takes to coverage a verdict.
+    pub(super) fn repeat(&mut self) -> Result<(), Leak> {
+        self.run();
+        if self.plan.min_runs <= 1 && self.is_clean(false) {
+            return Ok(());
+        }
+        // Take early checkpoints, so that a slow body that runs out of time before the first round can still be
+        // judged.
         let mut from = self.checkpoint(false);
-        for run in [5, FIRST_ROUND.max(self.plan.fewest_runs)] {
+        for run in [5, FIRST_ROUND.max(self.plan.min_runs)] {
             if !self.run_until(run) {
                 return self.judge_at_time_limit(&from, None);
             }
-            if self.runs >= self.plan.fewest_runs && self.is_clean(false) {
+            if self.runs >= self.plan.min_runs && self.is_clean(false) {
                 return Ok(());
             }
             from = self.checkpoint(false);
@@ -175,33 +165,36 @@ impl<'a> Rounds<'a> {
                 return self.judge_at_time_limit(&from, growing.as_ref());
             }
             let mut to = self.checkpoint(!is_first);
-            // With other threads about, a fall may be only their timing, and could hide a leak.
-            if is_first && to.bytes != from.bytes && self.settler.has_threads() {
+            // If other threads are running, a change may only mean that they have not finished. So wait longer,
+            // and read again.
+            if is_first && to.bytes != from.bytes && self.waiter.has_threads() {
                 to = self.checkpoint(true);
             }
             let is_last = from.run >= LAST_ROUND;
-            let may_hide_leak = to.bytes < from.bytes && !is_last && self.settler.has_threads();
+            let may_hide_leak = to.bytes < from.bytes && !is_last && self.waiter.has_threads();
             if !self.has_grown(&from, &to) && !may_hide_leak {
                 return Ok(());
             }
             let lines = grown_lines(&from, &to, growing.as_ref());
             if is_last || lines.is_empty() {
-                return self.verdict(&from, &to, lines, None);
+                return self.verdict(lines, from.run..to.run, None);
             }
-            growing = Some(lines.into_iter().map(|(line, _)| line).collect());
+            growing = Some(lines.iter().map(|site| site.stack.line()).collect());
             from = to;
         }
     }
 
     fn has_grown(&self, from: &Checkpoint, to: &Checkpoint) -> bool {
         let growth = to.bytes - from.bytes;
-        // Tracked blocks that only replace older, untracked ones leave the counters where they were.
-        let is_turnover = self.reach != Reach::TestProcess && (to.counted - from.counted).abs() <= growth / 8;
+        // If new blocks merely replace blocks from before the check, as in a full cache, the tracked bytes grow
+        // but the counters do not.
+        let is_turnover =
+            self.plan.coverage != Coverage::TestProcess && (to.counted - from.counted).abs() <= growth / 8;
         growth > 0 && growth as u64 > self.plan.max_leak.saturating_mul(to.run - from.run) && !is_turnover
     }
 
     fn judge_at_time_limit(&mut self, from: &Checkpoint, growing: Option<&HashSet<String>>) -> Result<(), Leak> {
-        // There must be something to compare, and growth of long ago is no longer evidence.
+        // Run once more if there has been no run since `from`, or there would be nothing to compare.
         if self.runs == from.run {
             self.run();
         }
@@ -209,34 +202,17 @@ impl<'a> Rounds<'a> {
         if !self.has_grown(from, &to) {
             return Ok(());
         }
-        self.verdict(from, &to, grown_lines(from, &to, growing), Some(self.plan.time_limit))
-    }
-
-    fn verdict(
-        &self,
-        from: &Checkpoint,
-        to: &Checkpoint,
-        lines: Vec<(String, Site)>,
-        timed_out: Option<Duration>,
-    ) -> Result<(), Leak> {
-        if lines.is_empty() {
-            return Ok(());
-        }
-        let sites = lines.into_iter().map(|(_, site)| site).collect();
-        Err(self.leak(sites, from.run..to.run, timed_out))
+        self.verdict(grown_lines(from, &to, growing), from.run..to.run, Some(self.plan.time_limit))
     }
 }
 
 /// The lines that grew between two checkpoints, of those that are still `growing`.
-fn grown_lines(from: &Checkpoint, to: &Checkpoint, growing: Option<&HashSet<String>>) -> Vec<(String, Site)> {
+fn grown_lines(from: &Checkpoint, to: &Checkpoint, growing: Option<&HashSet<String>>) -> Vec<Site> {
     // The test harness keeps what `print!` writes, in a buffer that only grows.
-    let is_captured_output = |site: &&Site| {
-        site.frames()
-            .iter()
-            .any(|frame| frame.function().is_some_and(|name| name.contains("print_to_buffer_if_capture_used")))
-    };
-    let diff = to.snapshot.diff(&from.snapshot);
-    let mut lines = Site::by_line(diff.sites().iter().filter(|site| !is_captured_output(site)));
-    lines.retain(|(line, site)| site.live_bytes().value > 0.0 && growing.is_none_or(|growing| growing.contains(line)));
+    let is_capture = |frame: &Frame| frame.function().is_some_and(|it| it.contains("print_to_buffer_if_capture_used"));
+    let mut sites = to.snapshot.diff(&from.snapshot).sites().to_vec();
+    sites.retain(|site| !site.frames().iter().any(is_capture));
+    let mut lines = Site::by_line(&sites);
+    lines.retain(|it| it.live_bytes().value > 0.0 && growing.is_none_or(|growing| growing.contains(&it.stack.line())));
     lines
 }

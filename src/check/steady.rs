@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Leak;
-use super::rounds::{Plan, Reach, Rounds};
-use crate::engine::{self, own};
-use crate::scope::{TrackThread, require_installed};
-use crate::sys::Caller;
+use super::leak::{Coverage, Leak};
+use super::rounds::{Plan, Rounds};
+use crate::engine::{REGISTRY, guarded};
+use crate::scope::{TrackThread, assert_installed};
+use crate::sys::Registers;
 
 /// Repeats `step`, and panics if the memory that this thread allocates keeps growing.
 ///
@@ -47,12 +47,11 @@ pub fn assert_steady<T>(step: impl FnMut() -> T) {
 #[must_use = "nothing is checked until `assert` or `check` is called"]
 pub struct Steady {
     plan: Plan,
-    reach: Reach,
 }
 
 impl Default for Steady {
     fn default() -> Self {
-        Self { plan: Plan { fewest_runs: 16, ..Plan::DEFAULT }, reach: Reach::Thread }
+        Self { plan: Plan { min_runs: 16, ..Plan::DEFAULT } }
     }
 }
 
@@ -65,13 +64,13 @@ impl Steady {
     /// Tracks every thread, workers included. Nothing else should be running,
     /// so under `cargo test` prefer `#[heaptally::test]`.
     pub fn whole_process(self) -> Self {
-        Self { reach: Reach::Process, ..self }
+        Self { plan: Plan { coverage: Coverage::Process, ..self.plan } }
     }
 
     /// Runs the step at least this often before it is judged: for a leak that
     /// few steps have, or a cache that takes long to fill.
     pub fn runs(mut self, runs: u64) -> Self {
-        self.plan.fewest_runs = runs;
+        self.plan.min_runs = runs;
         self
     }
 
@@ -96,11 +95,11 @@ impl Steady {
     /// If heaptally is not the global allocator.
     #[track_caller]
     pub fn check<T>(self, mut step: impl FnMut() -> T) -> Result<(), Leak> {
-        require_installed();
-        let _tracking = (TrackThread::start(), (self.reach == Reach::Process).then(TrackProcess::start));
+        assert_installed();
+        let _tracking = (TrackThread::start(), (self.plan.coverage == Coverage::Process).then(TrackProcess::start));
         let mut body = || drop(std::hint::black_box(step()));
-        let caller = Caller::here();
-        own(|| Rounds::new(self.plan, self.reach, caller, &mut body).repeat())
+        let caller = Registers::here();
+        guarded(|guard| Rounds::new(guard, self.plan, caller, &mut body).repeat())
     }
 
     /// As [`check`](Self::check), and panics with the failure.
@@ -117,13 +116,13 @@ pub(super) struct TrackProcess(());
 
 impl TrackProcess {
     pub(super) fn start() -> Self {
-        engine::force_all(true);
+        REGISTRY.force_all(true);
         Self(())
     }
 }
 
 impl Drop for TrackProcess {
     fn drop(&mut self) {
-        engine::force_all(false);
+        REGISTRY.force_all(false);
     }
 }

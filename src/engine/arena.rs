@@ -1,11 +1,11 @@
-//! heaptally's own memory, kept apart from the program's.
+//! The arena: heaptally's internal memory, kept apart from the program's so that it appears in no figure.
 //!
-//! Small blocks come from `dlmalloc` over fixed-size segments; large ones are
-//! mapped one by one. A block's address tells whose it is: the filter marks
-//! our addresses, and the sorted list of regions decides.
+//! Small blocks come from `dlmalloc`, which works on fixed-size segments. Each large block gets a mapping of its
+//! own. A block's address decides whether it is internal: the filter gives a quick "no", and the sorted list of
+//! regions gives the final answer.
 //!
-//! An empty segment gives its pages back but keeps its addresses, so that the
-//! program's heap never moves in under our marks.
+//! An empty segment returns its pages to the kernel but stays mapped. If it were unmapped, the program's heap
+//! could reuse addresses that the filter still marks, and their frees would take the cold path.
 
 use std::alloc::Layout;
 use std::cell::RefCell;
@@ -15,7 +15,7 @@ use allocator_api2::alloc::{AllocError, Allocator};
 use allocator_api2::vec::Vec;
 use dlmalloc::Dlmalloc;
 
-use super::FILTER;
+use super::filter::FILTER;
 use super::lock::Lock;
 use crate::sys;
 
@@ -38,7 +38,7 @@ struct Region {
     usage: Use,
 }
 
-/// All that we have mapped, sorted by address.
+/// Every region that the arena has mapped, sorted by address.
 pub(super) struct Regions(RefCell<Vec<Region, Pages>>);
 
 // SAFETY: the pointers are to mappings that belong to no one thread.
@@ -79,7 +79,7 @@ impl Regions {
             unsafe { sys::unmap(start, SEGMENT) };
             return None;
         }
-        FILTER.mark_own(start.addr(), SEGMENT);
+        FILTER.mark_internal(start.addr(), SEGMENT);
         Some(start)
     }
 }
@@ -128,7 +128,7 @@ fn is_mapped_alone(layout: Layout) -> bool {
     layout.size() + layout.align() >= MAPPED_ALONE
 }
 
-/// Allocates a block of our own, or returns null.
+/// Allocates an internal block, or returns null.
 pub(crate) fn alloc(layout: Layout) -> *mut u8 {
     if !is_mapped_alone(layout) {
         // SAFETY: `malloc` accepts any size and any power of two as alignment.
@@ -142,14 +142,15 @@ pub(crate) fn alloc(layout: Layout) -> *mut u8 {
         return ptr::null_mut();
     }
     let block = start.map_addr(|address| address.next_multiple_of(layout.align()));
-    FILTER.mark_own(block.addr(), 1);
+    FILTER.mark_internal(block.addr(), 1);
     block
 }
 
-/// Whether a live block came from [`alloc`].
+/// Whether the live block at `address` came from the arena.
 #[inline]
-pub(crate) fn owns(block: *mut u8) -> bool {
-    FILTER.may_be_own(block.addr()) && HEAP.with(|heap| heap.allocator().find(block).is_some())
+pub(crate) fn is_internal(address: usize) -> bool {
+    FILTER.may_be_internal(address)
+        && HEAP.with(|heap| heap.allocator().find(ptr::without_provenance_mut(address)).is_some())
 }
 
 /// # Safety
@@ -159,7 +160,7 @@ pub(crate) unsafe fn free(block: *mut u8, layout: Layout) {
         // SAFETY: the same layout sent `alloc` to `malloc`.
         return HEAP.with(|heap| unsafe { heap.free(block, layout.size(), layout.align()) });
     }
-    // Unlisted before it is unmapped, since the address may be reused at once.
+    // The region leaves the list before it is unmapped, since the program may get its address at once.
     let region =
         HEAP.with(|heap| heap.allocator().find(block).map(|index| heap.allocator().0.borrow_mut().remove(index)));
     if let Some(region) = region {
@@ -176,7 +177,7 @@ pub(super) fn held_bytes() -> usize {
     })
 }
 
-/// The arena, for the engine's collections.
+/// The arena as an allocator for the engine's collections.
 #[derive(Clone, Copy)]
 pub(crate) struct Arena;
 
@@ -192,7 +193,7 @@ unsafe impl Allocator for Arena {
     }
 }
 
-/// Raw pages, for the list of regions itself.
+/// Allocates whole pages for the list of regions, which cannot live in the arena that it describes.
 struct Pages;
 
 // SAFETY: each block is a mapping of its own, aligned to a page, which is

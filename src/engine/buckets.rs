@@ -4,6 +4,7 @@
 //! exact up to 255, then 128 to each power of two. Only pages that are added
 //! to take up memory.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -18,6 +19,24 @@ const COPIES: usize = 4;
 
 pub(crate) struct Buckets([[AtomicU64; BUCKETS]; COPIES]);
 
+/// The sizes of all blocks ever allocated.
+pub(crate) static SIZES: Buckets = Buckets::new();
+/// The lifetimes of freed blocks, in nanoseconds.
+pub(crate) static LIFETIMES: Buckets = Buckets::new();
+
+#[inline]
+pub(crate) fn bucket_of(value: u64) -> usize {
+    let shift = (value | 1 << STEP_BITS).ilog2() - STEP_BITS;
+    ((shift as usize) << STEP_BITS) + (value >> shift) as usize
+}
+
+/// The values that fall into a bucket.
+pub(crate) fn bucket_range(bucket: usize) -> RangeInclusive<u64> {
+    let shift = (bucket >> STEP_BITS).saturating_sub(1);
+    let lowest = ((bucket - (shift << STEP_BITS)) as u64) << shift;
+    lowest..=lowest | ((1 << shift) - 1)
+}
+
 #[inline(never)]
 fn units(weight: f32) -> u64 {
     (weight * WEIGHT_UNIT as f32 + 0.5) as u64
@@ -30,19 +49,17 @@ impl Buckets {
 
     #[inline]
     pub(super) fn add(&self, thread: u32, value: u64, weight: f32) {
-        let shift = (value | 1 << STEP_BITS).ilog2() - STEP_BITS;
-        let index = ((shift as usize) << STEP_BITS) + (value >> shift) as usize;
-        // The conversion is a dozen instructions, and when all blocks are tracked none needs it.
+        // Converting the float costs a dozen instructions, which exact mode can skip, since every weight is 1
+        // there.
         let units = if weight == 1.0 { WEIGHT_UNIT } else { units(weight) };
-        self.0[thread as usize % COPIES][index].fetch_add(units, Relaxed);
+        self.0[thread as usize % COPIES][bucket_of(value)].fetch_add(units, Relaxed);
     }
 
     /// The lowest value and the weight of each bucket in use.
     pub(crate) fn read(&self) -> impl Iterator<Item = (u64, u64)> {
         (0..BUCKETS).filter_map(|index| {
             let weight = self.0.iter().fold(0_u64, |sum, copy| sum.saturating_add(copy[index].load(Relaxed)));
-            let shift = (index >> STEP_BITS).saturating_sub(1);
-            (weight > 0).then(|| (((index - (shift << STEP_BITS)) as u64) << shift, weight))
+            (weight > 0).then(|| (*bucket_range(index).start(), weight))
         })
     }
 

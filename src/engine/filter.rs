@@ -1,25 +1,29 @@
-//! One byte for each 2 KiB of address space, zero where no free needs a second look.
+//! Lets a free decide with one load that its block is neither tracked nor heaptally's own.
 //!
-//! The low seven bits count the tracked blocks that start there. The top bit
-//! says that heaptally's own memory is, or once was, there.
+//! The filter has a one-byte cell for each 2 KiB of address space. The low seven bits of a cell count the tracked
+//! blocks that start there. The top bit is set if heaptally's arena uses, or once used, that range. A free whose
+//! cell is zero stays on the hot path.
 //!
-//! The cells are indexed by address, not by hash. Blocks freed together then
-//! share cache lines here as well, and only the pages that shadow the heap are
-//! ever touched: the filter grows with the heap, and is never rebuilt. With a
-//! sample each 512 KiB, one cell in 256 is set, whatever the heap's size up to
-//! the 32 GiB at which addresses wrap.
+//! Cells are indexed by address, not by hash, so blocks that are freed together share cache lines here too. Only
+//! the cells that cover the heap are ever touched: the filter's resident size grows with the heap, and it is
+//! never rebuilt. With one sample in 512 KiB, one cell in 256 is set, for any heap up to the 32 GiB at which the
+//! index wraps.
 //!
-//! A relaxed load is enough on free. Whoever frees a block got its address,
-//! through the program's own synchronisation, after the cell was set.
+//! A relaxed load is enough on free. The freeing thread received the address through the program's own
+//! synchronisation, after the cell was set.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::sync::{AtomicBool, AtomicU8, FILTER_CELLS, array_of, const_fn};
+use super::sync::{AtomicBool, AtomicU8, FILTER_CELLS, array_of, const_fn, global};
 
 const CELL_SHIFT: u32 = 11;
-const OWN: u8 = 0x80;
+/// The bit that marks the arena's addresses.
+const INTERNAL: u8 = 0x80;
+/// The bits that count tracked blocks, and so the highest count.
 const FULL: u8 = 0x7f;
 const PAGE: usize = 4096;
+
+global! { pub(crate) static FILTER: Filter = Filter::new(); }
 
 pub(crate) struct Filter {
     cells: [AtomicU8; FILTER_CELLS],
@@ -59,8 +63,8 @@ impl Filter {
     }
 
     #[inline]
-    pub(super) fn may_be_own(&self, address: usize) -> bool {
-        self.load(address) & OWN != 0
+    pub(super) fn may_be_internal(&self, address: usize) -> bool {
+        self.load(address) & INTERNAL != 0
     }
 
     #[inline]
@@ -72,8 +76,8 @@ impl Filter {
         &self.cells[index]
     }
 
-    /// Counts a block, unless its cell is full. The caller holds the lock of
-    /// the cell's shard, as for `decrement`.
+    /// Counts a tracked block, and returns false if its cell is full. As for `decrement`, the caller holds the
+    /// lock of the table shard that the cell belongs to.
     #[inline]
     pub(super) fn try_increment(&self, address: usize) -> bool {
         let has_room = self.load(address) & FULL != FULL;
@@ -93,10 +97,11 @@ impl Filter {
         self.cells[Self::index(address)].fetch_sub(1, Relaxed);
     }
 
-    /// Marks `len` bytes as ours, for good: a stale mark only costs time.
-    pub(super) fn mark_own(&self, start: usize, len: usize) {
+    /// Marks `len` bytes as the arena's. A mark is never cleared, since a stale one only sends a free to the cold
+    /// path.
+    pub(super) fn mark_internal(&self, start: usize, len: usize) {
         for cell in start >> CELL_SHIFT..=(start + len - 1) >> CELL_SHIFT {
-            self.cell_to_write(cell << CELL_SHIFT).fetch_or(OWN, Relaxed);
+            self.cell_to_write(cell << CELL_SHIFT).fetch_or(INTERNAL, Relaxed);
         }
     }
 

@@ -1,18 +1,26 @@
-//! Keeps the engine whole across `fork`.
+//! Keeps the engine consistent across `fork`.
 //!
-//! The forking thread takes every lock first, so the child inherits none that
-//! a vanished thread holds, and no structure half changed.
+//! Only the forking thread exists in the child, so a lock that another thread held would stay locked for ever.
+//! The forking thread therefore takes every lock first, and releases them all in both processes.
 
+use super::live_block::TABLE;
 use super::lock::Lock;
-use super::{REGISTRY, TABLE, arena, external, local, quarantine};
+use super::registry::REGISTRY;
+use super::{arena, quarantine, thread_state};
 use crate::sys::{self, ThreadName};
 
-/// Held around work that takes other libraries' locks.
 static NO_FORK: Lock<()> = Lock::new(());
+static NO_FORK_BRIEFLY: Lock<()> = Lock::new(());
 
-/// Runs `work` while no thread forks, and no other such work runs.
+/// Runs `work` while no thread can fork. Use it around any lock that the fork handlers do not know, such as a
+/// `Mutex` or the loader's. Calls run one at a time, and must not nest.
 pub(crate) fn without_fork<R>(work: impl FnOnce() -> R) -> R {
     NO_FORK.with(|()| work())
+}
+
+/// As [`without_fork`], for short work that must not wait while another thread loads symbols.
+pub(crate) fn without_fork_briefly<R>(work: impl FnOnce() -> R) -> R {
+    NO_FORK_BRIEFLY.with(|()| work())
 }
 
 pub(super) fn register() {
@@ -22,11 +30,11 @@ pub(super) fn register() {
 extern "C" fn lock_all() {
     NO_FORK.acquire();
     sys::pause_module_search();
-    external::REGISTERED.acquire();
+    NO_FORK_BRIEFLY.acquire();
     REGISTRY.slots.acquire();
     // SAFETY: the registry's lock was taken on the line above.
-    unsafe { REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.books.acquire())) };
-    TABLE.mark.acquire();
+    unsafe { REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.cold.acquire())) };
+    TABLE.peak.acquire();
     TABLE.shards.iter().for_each(|shard| shard.0.acquire());
     quarantine::STATE.acquire();
     arena::HEAP.acquire();
@@ -44,20 +52,20 @@ fn unlock_all(in_child: bool) {
         arena::HEAP.release();
         quarantine::STATE.release();
         TABLE.shards.iter().for_each(|shard| shard.0.release());
-        TABLE.mark.release();
-        REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.books.release()));
+        TABLE.peak.release();
+        REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.cold.release()));
         REGISTRY.slots.release();
-        external::REGISTERED.release();
+        NO_FORK_BRIEFLY.release();
         NO_FORK.release();
     }
 }
 
-/// Only the forking thread lives on. The others count as exited.
+/// Runs in the child, where every thread but the forking one counts as exited.
 extern "C" fn in_child() {
     unlock_all(true);
-    TABLE.mark.with(|mark| mark.readers = 0);
+    TABLE.peak.with(|peak| peak.readers = 0);
     quarantine::STATE.with(|state| state.sweeper = None);
-    let mine = local::with(local::Local::after_fork);
+    let mine = thread_state::with(thread_state::ThreadState::after_fork);
     REGISTRY.slots.with(|slots| {
         for index in (0..slots.active.len()).rev() {
             let slot = slots.active[index];

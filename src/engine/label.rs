@@ -1,57 +1,39 @@
-//! A tensor's description, and the cap on all of them together.
+//! What the program has attached to a tracked block, and a cap on the memory of all such labels.
 
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-/// With this much in labels, further ones are dropped until some are freed.
-const MOST_BYTES: usize = 64 << 20;
+/// While labels take this much memory, new ones are refused.
+const MAX_BYTES: usize = 64 << 20;
 
 static BYTES_USED: AtomicUsize = AtomicUsize::new(0);
-static DROPPED: AtomicU64 = AtomicU64::new(0);
 
-/// It lives in the arena.
-#[derive(Debug, Default)]
 pub(crate) struct Label {
-    pub(crate) name: String,
-    pub(crate) shape: Vec<usize>,
-    pub(crate) dtype: String,
-    pub(crate) device: String,
-    /// For a view of part of its block: the bytes of its elements, and of the block.
-    pub(crate) view: Option<(u64, u64)>,
-    /// The table's era when the block was first labelled.
-    pub(crate) era: u64,
-    pub(crate) share: Share,
-}
-
-/// The part of the cap that a label has taken.
-#[derive(Debug, Default)]
-pub(crate) struct Share(usize);
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        BYTES_USED.fetch_sub(self.0, Relaxed);
-    }
+    /// The engine only stores this. `capture` knows its type.
+    pub(crate) content: Arc<dyn Any + Send + Sync>,
+    /// The table's epoch when the block was first labelled.
+    pub(crate) epoch: u64,
+    /// What this label has added to `BYTES_USED`.
+    bytes: usize,
 }
 
 impl Label {
-    /// Takes its share of the cap, or counts itself as dropped and returns false.
-    pub(super) fn admit(&mut self) -> bool {
-        let bytes =
-            size_of::<Self>() + self.name.len() + size_of_val(&*self.shape) + self.dtype.len() + self.device.len();
-        let (share, before) = (Share(bytes), BYTES_USED.fetch_add(bytes, Relaxed));
-        if before + bytes > MOST_BYTES {
-            count_dropped();
-            return false;
-        }
-        self.share = share;
-        true
+    /// A label whose `content` takes `bytes` of memory, or `None` if that would exceed the cap.
+    pub(crate) fn new(content: Arc<dyn Any + Send + Sync>, bytes: usize) -> Option<Self> {
+        let label = Self { content, epoch: 0, bytes };
+        (BYTES_USED.fetch_add(bytes, Relaxed) + bytes <= MAX_BYTES).then_some(label)
+    }
+
+    /// A label that does not count toward the cap, to stand in for one that was refused.
+    pub(crate) fn placeholder(content: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { content, epoch: 0, bytes: 0 }
     }
 }
 
-pub(super) fn count_dropped() {
-    DROPPED.fetch_add(1, Relaxed);
-}
-
-pub(crate) fn dropped_labels() -> u64 {
-    DROPPED.load(Relaxed)
+impl Drop for Label {
+    fn drop(&mut self) {
+        BYTES_USED.fetch_sub(self.bytes, Relaxed);
+    }
 }

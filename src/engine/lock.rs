@@ -3,7 +3,8 @@
 //! The standard `Mutex` offers neither: it boxes its state on some platforms,
 //! and only its guard can release it.
 //!
-//! Locks are taken in this order: no-fork, external, registry, slot, mark, shard, quarantine, arena.
+//! To avoid deadlock, locks are taken in this order: `NO_FORK`, `NO_FORK_BRIEFLY`, the registry, a slot, the
+//! peak, a shard, the quarantine, the arena.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

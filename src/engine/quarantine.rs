@@ -1,20 +1,21 @@
-//! Keeps a freed block's address from reuse while a stale pointer to it is left.
+//! Delays the reuse of a freed block's address while a stale pointer to it remains.
 //!
-//! A removed map entry or a popped element keeps its old pointer. If that address
-//! went to a new block, a scan would take the map for that block's owner. So while
-//! retainers are tracked, frees are held back, and new blocks are zeroed.
+//! A removed map entry or a popped element leaves its old pointer behind. If a new block got that address, the
+//! retainers scan would take the map for the new block's owner. So while retainers are tracked, freed blocks wait
+//! in a quarantine, and new blocks are zeroed.
 //!
-//! After each *round* of frees, the thread that ends it *sweeps*: it reads the live
-//! blocks, statics and thread-locals, and releases the held blocks that none points into. A round
-//! is long in proportion to what is read, so the cost of a free is constant on average.
+//! A *round* is a budget of bytes that may enter the quarantine. The thread whose free uses it up runs a *sweep*:
+//! it reads all live blocks, statics and thread-locals, and releases the quarantined blocks that none of them
+//! points into. The budget is proportional to what a sweep reads, so a free costs constant time on average.
 //!
-//! With `live` bytes in use, at most `kept = 64 MiB + live` survive a sweep, and a round
-//! is `8 MiB + (live + kept) / 4`. One round can gather while another is swept, so at
-//! most `112 MiB + 2 × live` is held back. A large block that has given back its pages counts a sixteenth.
+//! With `live` bytes in use, at most `kept = 64 MiB + live` survive a sweep, and a round is `8 MiB + (live +
+//! kept) / 4`. One round can fill while the previous one is swept, so the quarantine holds at most `112 MiB + 2 ×
+//! live`. A large block whose pages were returned to the kernel counts for a sixteenth of its size.
 //!
 //! This code runs inside the allocator and must not unwind.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -22,33 +23,35 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use allocator_api2::vec::Vec;
 
 use super::arena::Arena;
+use super::live_block::TABLE;
 use super::lock::Lock;
+use super::registry::REGISTRY;
 use super::sampler::LARGE;
-use super::{REGISTRY, TABLE, sync, words};
+use super::{inspect, sync, words};
 use crate::sys;
 
-const LEAST_ROUND: usize = 8 << 20;
-const LEAST_KEPT: usize = 64 << 20;
-/// What a sweep needs of the stack, with a wide margin.
+const MIN_ROUND: usize = 8 << 20;
+const MIN_KEPT: usize = 64 << 20;
+/// The stack space that a sweep needs, with a wide margin.
 const SWEEP_STACK: usize = 48 << 10;
 
-/// The address of the global allocator once retainers are tracked. Another `Tally` may not
-/// outlive the blocks that it would leave here.
+/// The address of the global `Tally` once retainers are tracked, and zero before. No other `Tally` uses the
+/// quarantine, since it might be dropped while its blocks still wait here.
 static ALLOCATOR: AtomicUsize = AtomicUsize::new(0);
-/// Blocks that were released though something may have pointed into them.
-static RELEASED_EARLY: AtomicU64 = AtomicU64::new(0);
+/// How many blocks were released although a stale pointer to them may remain.
+pub(crate) static RELEASED_EARLY: AtomicU64 = AtomicU64::new(0);
 
 pub(super) static STATE: Lock<State> = Lock::new(State {
     held: Vec::new_in(Arena),
-    room: LEAST_ROUND as isize,
+    budget: MIN_ROUND as isize,
     sweeper: None,
     roots: Roots { statics: &[], thread_locals: (0, 0) },
 });
 
 pub(super) struct State {
-    held: Vec<Held, Arena>,
-    /// What is left of this round.
-    room: isize,
+    held: Vec<FreedBlock, Arena>,
+    /// The bytes that may still enter the quarantine before the next sweep.
+    budget: isize,
     /// The thread that is sweeping.
     pub(super) sweeper: Option<u32>,
     roots: Roots,
@@ -58,19 +61,20 @@ pub(super) struct State {
 #[derive(Clone, Copy)]
 pub(crate) struct Roots {
     pub(crate) statics: &'static [Range<usize>],
-    /// How far before its anchor a thread's block of them starts, and its length.
+    /// Where each thread's thread-locals lie: how many bytes before `ThreadAddresses::thread_local` they start,
+    /// and their length.
     pub(crate) thread_locals: (usize, usize),
 }
 
-struct Held {
+struct FreedBlock {
     block: *mut u8,
     layout: Layout,
-    /// What it takes of a round.
+    /// The bytes that it counts against the round's budget.
     cost: usize,
 }
 
 // SAFETY: a held block belongs to no thread, and any may free it.
-unsafe impl Send for Held {}
+unsafe impl Send for FreedBlock {}
 
 pub(crate) fn start(allocator: usize, roots: Roots) {
     STATE.with(|state| state.roots = roots);
@@ -82,86 +86,64 @@ pub(crate) fn is_on_for(allocator: usize) -> bool {
     ALLOCATOR.load(Relaxed) == allocator
 }
 
-pub(crate) fn released_early() -> u64 {
-    RELEASED_EARLY.load(Relaxed)
-}
-
-/// The global allocator's inner one, with the two cures.
-pub(crate) struct Careful<'a, A> {
-    inner: &'a A,
+/// Wraps the program's allocator, so that new blocks are zeroed and freed blocks are quarantined.
+pub(crate) struct Quarantine<'a> {
+    inner: &'a dyn GlobalAlloc,
     may_purge: bool,
 }
 
-impl<'a, A: GlobalAlloc> Careful<'a, A> {
+impl<'a> Quarantine<'a> {
     /// # Safety
-    /// Every call in the process passes the same allocator. If `may_purge`, nothing depends on which pages back its blocks.
-    pub(crate) unsafe fn new(inner: &'a A, may_purge: bool) -> Self {
+    /// Every call in the process passes the same allocator. If `may_purge` is set, that allocator must not mind a
+    /// block's pages being returned to the kernel.
+    pub(crate) unsafe fn new(inner: &'a dyn GlobalAlloc, may_purge: bool) -> Self {
         Self { inner, may_purge }
     }
 
-    /// Returns whether that used up the round.
+    /// Puts a block into the quarantine. Returns whether a sweep is now due.
     ///
     /// # Safety
     /// As `GlobalAlloc::dealloc`.
     unsafe fn hold(&self, block: *mut u8, layout: Layout) -> bool {
         let size = layout.size();
         // SAFETY: the caller gives up the block.
-        let is_purged = self.may_purge && size >= LARGE && unsafe { sys::purge_within(block, size) };
-        // The sixteenth bounds the addresses that purged blocks keep.
-        let held =
-            Held { block, layout, cost: size_of::<Held>() + if is_purged { size / 16 + 2 * sys::PAGE } else { size } };
-        let room = STATE.with(|state| match state.held.try_reserve(1) {
+        let is_purged = self.may_purge && size >= LARGE && unsafe { sys::purge(block, size) };
+        // A purged block takes no physical memory. Counting a sixteenth of it bounds the address space that such
+        // blocks keep.
+        let held = FreedBlock {
+            block,
+            layout,
+            cost: size_of::<FreedBlock>() + if is_purged { size / 16 + 2 * sys::PAGE } else { size },
+        };
+        let budget = STATE.with(|state| match state.held.try_reserve(1) {
             Ok(()) => {
-                state.room = state.room.saturating_sub_unsigned(held.cost);
+                state.budget = state.budget.saturating_sub_unsigned(held.cost);
                 state.held.push(held);
-                Ok(state.room)
+                Ok(state.budget)
             }
             Err(_) => Err(held),
         });
-        room.inspect_err(|held| self.release_early(held)).is_ok_and(|room| room <= 0)
+        budget.inspect_err(|held| self.release_early(held)).is_ok_and(|budget| budget <= 0)
     }
 
-    fn release(&self, held: &Held) {
+    fn release(&self, held: &FreedBlock) {
         // SAFETY: the block came from this allocator with this layout, and its owner gave it up.
-        // Each `Held` is released once, as it leaves the list.
+        // Each `FreedBlock` is released once, as it leaves the list.
         unsafe { self.inner.dealloc(held.block, held.layout) }
     }
 
-    fn release_early(&self, held: &Held) {
+    fn release_early(&self, held: &FreedBlock) {
         RELEASED_EARLY.fetch_add(1, Relaxed);
         self.release(held);
     }
 
-    /// Ends the round if it is used up, after waiting for a thread that is ending the one before.
+    /// Sweeps if the round's budget is used up.
     #[inline(never)]
-    pub(crate) fn end_round(&self) {
-        let (mut attempt, mut deadline) = (0, None);
-        let (mut held, roots) = loop {
-            let turn = STATE.with(|state| match state.sweeper {
-                _ if state.room > 0 => Some(None),
-                // The wrapped allocator may free through this one, or wait for a lock that this thread has.
-                Some(sweeper)
-                    if sweeper == sys::thread_id() || sys::now() > *deadline.get_or_insert(sys::now() + patience()) =>
-                {
-                    state.room = round();
-                    Some(None)
-                }
-                Some(_) => None,
-                None => {
-                    (state.sweeper, state.room) = (Some(sys::thread_id()), round());
-                    Some(Some((std::mem::replace(&mut state.held, Vec::new_in(Arena)), state.roots)))
-                }
-            });
-            match turn {
-                Some(Some(taken)) => break taken,
-                Some(None) => return,
-                None => sync::back_off(attempt),
-            }
-            attempt = attempt.saturating_add(1);
-        };
+    pub(crate) fn sweep_if_due(&self) {
+        let Some((mut held, roots)) = take_turn_to_sweep() else { return };
         let kept = self.sweep(&mut held, roots);
         let fits = STATE.with(|state| {
-            (state.sweeper, state.room) = (None, state.room + (kept / 4) as isize);
+            (state.sweeper, state.budget) = (None, state.budget + (kept / 4) as isize);
             state.held.try_reserve(held.len()).map(|()| state.held.append(&mut held)).is_ok()
         });
         if !fits {
@@ -169,13 +151,13 @@ impl<'a, A: GlobalAlloc> Careful<'a, A> {
         }
     }
 
-    /// Releases what nothing points into, and returns the cost of the rest.
-    fn sweep(&self, held: &mut Vec<Held, Arena>, roots: Roots) -> usize {
+    /// Releases the blocks that nothing points into, and returns the cost of those that stay.
+    fn sweep(&self, held: &mut Vec<FreedBlock, Arena>, roots: Roots) -> usize {
         let marks = sys::has_room_below((&raw const roots).addr(), SWEEP_STACK).then(|| mark(held, roots)).flatten();
-        let (mut marks, mut kept, most) = (marks.as_ref().map(|marks| marks.iter()), 0, LEAST_KEPT + live_bytes());
+        let (mut marks, mut kept, limit) = (marks.as_ref().map(|marks| marks.iter()), 0, MIN_KEPT + live_bytes());
         held.retain(|block| {
             match marks.as_mut().and_then(Iterator::next) {
-                Some(true) if kept + block.cost <= most => {
+                Some(true) if kept + block.cost <= limit => {
                     kept += block.cost;
                     return true;
                 }
@@ -188,22 +170,50 @@ impl<'a, A: GlobalAlloc> Careful<'a, A> {
     }
 }
 
-fn live_bytes() -> usize {
-    REGISTRY.ledger.total().max(0) as usize
+/// If a sweep is due, makes this thread the sweeper and gives it the quarantined blocks. Waits for a running sweep first.
+fn take_turn_to_sweep() -> Option<(Vec<FreedBlock, Arena>, Roots)> {
+    let (mut attempt, mut deadline) = (0_u32, None);
+    let mut is_overdue = || sys::now() > *deadline.get_or_insert(sys::now() + sweep_timeout());
+    loop {
+        let turn = STATE.with(|state| match state.sweeper {
+            _ if state.budget > 0 => Break(None),
+            Some(sweeper) if sweeper != sys::thread_id() && !is_overdue() => Continue(()),
+            // Waiting could deadlock: the wrapped allocator may free through us during a sweep, or the
+            // sweeper may need a lock that this thread holds. So this round ends without a sweep.
+            Some(_) => {
+                state.budget = round_budget();
+                Break(None)
+            }
+            None => {
+                (state.sweeper, state.budget) = (Some(sys::thread_id()), round_budget());
+                Break(Some((std::mem::replace(&mut state.held, Vec::new_in(Arena)), state.roots)))
+            }
+        });
+        if let Break(turn) = turn {
+            return turn;
+        }
+        sync::back_off(attempt);
+        attempt = attempt.saturating_add(1);
+    }
 }
 
-/// In nanoseconds: many times what a sweep should take.
-fn patience() -> u64 {
+fn live_bytes() -> usize {
+    REGISTRY.totals.total().max(0) as usize
+}
+
+/// How long to wait for another thread's sweep, in nanoseconds: many times what a sweep should take.
+fn sweep_timeout() -> u64 {
     5_000_000_000 + 100 * live_bytes() as u64
 }
 
-/// The sweep adds the part for what it keeps.
-fn round() -> isize {
-    (LEAST_ROUND + live_bytes() / 4) as isize
+/// The budget of a new round. `sweep_if_due` adds a quarter of the bytes that survive the sweep.
+fn round_budget() -> isize {
+    (MIN_ROUND + live_bytes() / 4) as isize
 }
 
-/// Sorts `held`, and says of each whether a live block or a root points into it.
-fn mark(held: &mut [Held], roots: Roots) -> Option<Vec<bool, Arena>> {
+/// Sorts `held` by address, and returns for each block whether a live block or a root points into it. `None` if
+/// memory could not be read.
+fn mark(held: &mut [FreedBlock], roots: Roots) -> Option<Vec<bool, Arena>> {
     let (mut ranges, mut marks, mut has_room) = (Vec::new_in(Arena), Vec::new_in(Arena), true);
     marks.try_reserve_exact(held.len()).ok()?;
     marks.resize(held.len(), false);
@@ -215,22 +225,22 @@ fn mark(held: &mut [Held], roots: Roots) -> Option<Vec<bool, Arena>> {
     };
     roots.statics.iter().for_each(|range| add(range.start, range.len()));
     let (before, len) = roots.thread_locals;
-    super::each_anchor(|_, anchors| add(anchors.thread_local - before, len));
-    TABLE.each_locked(|entry| add(entry.address, entry.value.size));
+    inspect::for_each_thread(|_, addresses| add(addresses.thread_local - before, len));
+    TABLE.for_each_locked(|entry| add(entry.address, entry.value.size));
     ranges.sort_unstable_by_key(|range| range.start);
     held.sort_unstable_by_key(|held| held.block.addr());
-    let end = |held: &Held| held.block.addr() + held.layout.size();
+    let end = |held: &FreedBlock| held.block.addr() + held.layout.size();
     let span = held.first()?.block.addr()..end(held.last()?);
     let visit = |_, _, word: usize| {
         let index = held.partition_point(|held| held.block.addr() <= word) - 1;
         marks[index] |= word < end(&held[index]);
     };
-    words::each_word(ranges.len(), |index| ranges[index].clone(), span, visit).ok()?;
+    words::for_each_word(ranges.len(), |index| ranges[index].clone(), span, visit).ok()?;
     has_room.then_some(marks)
 }
 
 // SAFETY: blocks come from the inner allocator with the caller's layout, and go back to it with that layout, only later.
-unsafe impl<A: GlobalAlloc> GlobalAlloc for Careful<'_, A> {
+unsafe impl GlobalAlloc for Quarantine<'_> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's layout is passed on unchanged.
         let allocate = || unsafe { self.inner.alloc_zeroed(layout) };
@@ -238,7 +248,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Careful<'_, A> {
         if !block.is_null() {
             return block;
         }
-        // What is held back must not be what the program runs out of memory for.
+        // The program must not run out of memory because of the quarantine, so release all of it and try again.
         let held = STATE.with(|state| std::mem::replace(&mut state.held, Vec::new_in(Arena)));
         held.iter().for_each(|block| self.release_early(block));
         allocate()
@@ -247,11 +257,12 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Careful<'_, A> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
         if unsafe { self.hold(block, layout) } {
-            self.end_round();
+            self.sweep_if_due();
         }
     }
 
-    /// It ends no round, since neither block has a record meanwhile, and a sweep would miss their pointers.
+    /// This never sweeps. Neither the old nor the new block is in the table now, so a sweep would miss the
+    /// pointers in them.
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: the caller promises that the new size makes a valid layout, and gives up the
         // old block on success. The two blocks are distinct, and both hold the bytes copied.

@@ -1,27 +1,30 @@
-//! Which slots are in use, and what exited threads counted.
+//! The registry: which slots are in use, and what exited threads counted.
 //!
-//! Slots are reused and never freed, so their number follows the most threads
-//! ever alive at once. A slot changes hands, and is read by other threads,
-//! only under the registry's lock.
+//! Slots are reused and never freed, so there are as many as the most threads ever alive at once. A slot changes
+//! owner, and is read by other threads, only under the registry's lock.
 //!
-//! A thread with no slot (it is exiting, or memory ran out) counts on the
-//! shared one. That slot is used only from the cold path, under its lock.
+//! A thread that has no slot, because it is exiting or memory ran out, counts on the shared slot. The shared slot
+//! is used only from the cold path, under its own lock.
 
 use std::iter;
+use std::sync::atomic::Ordering::Relaxed;
 
 use allocator_api2::boxed::Box;
 use allocator_api2::vec::Vec;
 
-use super::ledger::{Ledger, Totals};
+use super::arena::Arena;
 use super::lock::Lock;
 use super::slot::{Counts, Slot};
-use super::sync::{Arena, const_fn};
+use super::sync::{const_fn, global};
+use super::totals::{Reading, SharedTotals};
+
+global! { pub(crate) static REGISTRY: Registry<crate::sys::ThreadName> = Registry::new(); }
 
 /// Exited threads are summed by name, for this many names.
-const NAMES_KEPT: usize = 128;
+const MAX_NAMES: usize = 128;
 
-/// With up to this many threads, one that starts or exits settles the others.
-/// That keeps the peak exact when work passes to a thread and back.
+/// With up to this many threads, a thread that starts or exits flushes all the others. That keeps the peak exact
+/// when work passes to a thread and back.
 const FEW_THREADS: usize = 64;
 
 /// The sum of the exited threads that had one name.
@@ -34,16 +37,17 @@ pub(crate) struct Exited<Name> {
 
 pub(super) struct Slots<Name> {
     pub(super) active: Vec<&'static Slot, Arena>,
-    /// Has room for every slot, so that an exit needs no memory.
+    /// Slots with no owner. Its capacity covers every slot, so that a thread's exit needs no memory.
     spare: Vec<&'static Slot, Arena>,
+    /// The exited threads' counters, by thread name.
     pub(super) named: Vec<Exited<Name>, Arena>,
     /// All exited threads, named or not.
     pub(super) exited: Counts,
     pub(super) exited_threads: u64,
 }
 
-pub(super) struct Registry<Name> {
-    pub(super) ledger: Ledger,
+pub(crate) struct Registry<Name> {
+    pub(super) totals: SharedTotals,
     pub(super) shared: Slot,
     pub(super) slots: Lock<Slots<Name>>,
 }
@@ -52,8 +56,8 @@ impl<Name: Copy + PartialEq> Registry<Name> {
     const_fn! {
         pub(super) fn new() -> Self {
             Self {
-                ledger: Ledger::new(),
-                shared: Slot::closed(),
+                totals: SharedTotals::new(),
+                shared: Slot::unowned(),
                 slots: Lock::new(Slots {
                     active: Vec::new_in(Arena),
                     spare: Vec::new_in(Arena),
@@ -69,8 +73,8 @@ impl<Name: Copy + PartialEq> Registry<Name> {
         slots.active.iter().copied().chain(iter::once(&self.shared))
     }
 
-    /// Gives the caller a slot. `will_release` runs under the lock, and says
-    /// whether the thread's exit will be seen.
+    /// Gives the calling thread a slot. `will_release` runs under the lock, registers the thread's exit hook, and
+    /// returns whether that worked.
     pub(super) fn claim(&self, thread: u32, seed: u64, will_release: impl FnOnce() -> bool) -> Option<&'static Slot> {
         self.slots.with(|slots| {
             slots.active.try_reserve(1).ok()?;
@@ -80,10 +84,10 @@ impl<Name: Copy + PartialEq> Registry<Name> {
             }
             let slot = match slots.spare.pop() {
                 Some(slot) => slot,
-                None => Box::leak(Box::try_new_in(Slot::closed(), Arena).ok()?),
+                None => Box::leak(Box::try_new_in(Slot::unowned(), Arena).ok()?),
             };
             slot.reset(thread, seed);
-            self.settle_if_few(slots);
+            self.flush_all_if_few(slots);
             slots.active.push(slot);
             Some(slot)
         })
@@ -92,16 +96,17 @@ impl<Name: Copy + PartialEq> Registry<Name> {
     /// Takes back a slot whose owner will not touch it again.
     pub(super) fn release(&self, slot: &'static Slot, name: Name) {
         self.slots.with(|slots| {
-            self.settle_if_few(slots);
+            self.flush_all_if_few(slots);
             self.retire(slots, slot, name);
         });
     }
 
+    /// Frees a slot for reuse, and adds its counters to those of the exited threads.
     pub(super) fn retire(&self, slots: &mut Slots<Name>, slot: &'static Slot, name: Name) {
         let Some(index) = slots.active.iter().rposition(|&other| std::ptr::eq(other, slot)) else {
             return;
         };
-        slot.books.with(|books| self.ledger.flush(slot, books));
+        slot.cold.with(|cold| self.totals.flush(slot, cold));
         slots.active.swap_remove(index);
         slots.spare.push(slot);
 
@@ -111,31 +116,44 @@ impl<Name: Copy + PartialEq> Registry<Name> {
         if let Some(row) = slots.named.iter_mut().find(|row| row.name == name) {
             row.threads += 1;
             row.counts.add(counts);
-        } else if slots.named.len() < NAMES_KEPT && slots.named.try_reserve(1).is_ok() {
+        } else if slots.named.len() < MAX_NAMES && slots.named.try_reserve(1).is_ok() {
             slots.named.push(Exited { name, threads: 1, counts });
         }
     }
 
-    fn settle_if_few(&self, slots: &Slots<Name>) {
+    fn flush_all_if_few(&self, slots: &Slots<Name>) {
         if slots.active.len() <= FEW_THREADS {
-            self.ledger.settle(self.all(slots));
+            self.totals.flush_all(self.all(slots));
         }
     }
 
-    pub(super) fn totals(&self) -> Totals {
-        self.slots.with(|slots| self.ledger.read(self.all(slots), slots.exited))
+    pub(crate) fn read(&self) -> Reading {
+        self.slots.with(|slots| self.totals.read(self.all(slots), slots.exited))
     }
 
     /// Lowers the peak to the bytes now in use, and returns them.
     pub(super) fn reset_peak(&self) -> i64 {
-        self.slots.with(|slots| self.ledger.reset_peak(self.all(slots)))
+        self.slots.with(|slots| self.totals.reset_peak(self.all(slots)))
     }
 
-    pub(super) fn force_all(&self, start: bool) {
-        self.slots.with(|slots| self.ledger.force_all(start, self.all(slots)));
+    /// Adds or removes one reason to track every block, whatever rate is set meanwhile.
+    pub(crate) fn force_all(&self, start: bool) {
+        self.change_setting(|| _ = self.totals.forced.fetch_add(if start { 1 } else { usize::MAX }, Relaxed));
     }
 
-    pub(super) fn set_rate(&self, rate: u64) {
-        self.slots.with(|slots| self.ledger.set_rate(rate, self.all(slots)));
+    /// Sets the sampling rate. Every thread obeys it from its next call on.
+    pub(crate) fn set_rate(&self, rate: u64) {
+        self.change_setting(|| self.totals.rate.store(rate, Relaxed));
+    }
+
+    fn change_setting(&self, change: impl FnOnce()) {
+        self.slots.with(|slots| {
+            change();
+            self.totals.flush_all(self.all(slots));
+        });
+    }
+
+    pub(crate) fn rate(&self) -> u64 {
+        self.totals.rate()
     }
 }

@@ -1,9 +1,8 @@
-//! One thread's counters, and the inlined tests that send a call to the cold path.
+//! A slot: one thread's counters, and the limits that decide between the hot and the cold path.
 //!
-//! Only a slot's owner writes its counters, so an update is a relaxed load and
-//! store. The limits (`gate`, `floor`) are written under the slot's lock: by
-//! the owner to arm them, and by any thread to close them, which forces the
-//! owner's next call onto the cold path.
+//! Only the thread that owns a slot writes its counters, so an update is a relaxed load and store. The limits are
+//! written under the slot's lock. The owner sets them at the end of each visit to the cold path. Any thread may
+//! call `force_cold_path`, which sends the owner's next call to the cold path, where it sees new settings.
 //!
 //! This code runs inside the allocator and must not allocate or unwind.
 
@@ -47,72 +46,67 @@ impl Counts {
     }
 }
 
-/// The first eight fields, all that most calls touch, fill one cache line.
+/// One thread's counters and limits. Most calls touch only the first eight fields, which fill one cache line.
 #[repr(C, align(128))]
 pub(crate) struct Slot {
     /// Allocations of this size and more take the cold path.
-    pub(super) gate: AtomicUsize,
+    pub(super) size_limit: AtomicUsize,
+    /// Bytes ever allocated.
     pub(super) allocated: AtomicU64,
     /// The block that takes `allocated` past this value is sampled.
     pub(super) sample_at: AtomicU64,
     allocs: AtomicU64,
     frees: AtomicU64,
+    /// Bytes allocated less bytes freed.
     pub(super) net: AtomicI64,
     /// The highest `net` since the owner was last on the cold path.
     pub(super) high: AtomicI64,
-    /// A free that takes `net` down to this value takes the cold path.
+    /// A free that takes `net` down to this value takes the cold path, to flush.
     pub(super) floor: AtomicI64,
-    /// An allocation that takes `net` up to this value must be flushed.
+    /// An allocation that takes `net` up to this value takes the cold path, to flush.
     pub(super) ceiling: AtomicI64,
     reallocs: AtomicU64,
-    pub(super) books: Lock<Books>,
+    pub(super) cold: Lock<ColdState>,
 }
 
 /// Two addresses from which a thread's thread-locals and its stack can be found.
 #[derive(Clone, Copy)]
-pub(crate) struct Anchors {
+pub(crate) struct ThreadAddresses {
+    /// The address of heaptally's own thread-local on that thread.
     pub(crate) thread_local: usize,
-    /// The C library's record of the thread.
-    pub(crate) record: usize,
+    /// The C library's thread control block, which lies at the top of the stack.
+    pub(crate) control_block: usize,
 }
 
-/// The part of a slot that only the cold path needs.
-pub(super) struct Books {
+/// The part of a slot that only the cold path uses.
+pub(super) struct ColdState {
     /// How much of `net` the shared total already holds.
     pub(super) flushed: i64,
-    /// Set when another thread has flushed this slot: `high` is from before
-    /// that, and no longer counts toward the peak.
-    pub(super) settled: bool,
-    /// The highest `net` since a scope last asked, up to the last restart of `high`.
+    /// Set when another thread has flushed this slot. The slot's `high` then dates from before that flush, and
+    /// must not count toward the peak again.
+    pub(super) high_is_stale: bool,
+    /// The highest `net` since a `Scope` last read it, not counting the slot's current `high`.
     pub(super) scope_high: i64,
     /// Whether this thread tracks every block, whatever the mode.
     pub(super) tracks_all: bool,
     pub(super) sampler: Sampler,
     pub(super) thread: u32,
-    pub(super) anchors: Anchors,
+    pub(super) addresses: ThreadAddresses,
 }
 
-impl Books {
+impl ColdState {
     const fn new(thread: u32, seed: u64) -> Self {
-        let anchors = Anchors { thread_local: 0, record: 0 };
-        Self {
-            flushed: 0,
-            settled: false,
-            scope_high: 0,
-            tracks_all: false,
-            sampler: Sampler::new(seed),
-            thread,
-            anchors,
-        }
+        let (sampler, addresses) = (Sampler::new(seed), ThreadAddresses { thread_local: 0, control_block: 0 });
+        Self { flushed: 0, high_is_stale: false, scope_high: 0, tracks_all: false, sampler, thread, addresses }
     }
 }
 
 impl Slot {
     const_fn! {
         /// A slot whose limits send every call to the cold path.
-        pub(super) fn closed() -> Self {
+        pub(super) fn unowned() -> Self {
             Self {
-                gate: AtomicUsize::new(0),
+                size_limit: AtomicUsize::new(0),
                 allocated: AtomicU64::new(0),
                 sample_at: AtomicU64::new(0),
                 allocs: AtomicU64::new(0),
@@ -122,36 +116,36 @@ impl Slot {
                 floor: AtomicI64::new(i64::MAX),
                 ceiling: AtomicI64::new(0),
                 reallocs: AtomicU64::new(0),
-                books: Lock::new(Books::new(0, 0)),
+                cold: Lock::new(ColdState::new(0, 0)),
             }
         }
     }
 
     /// Readies the slot for a new owner.
     pub(super) fn reset(&self, thread: u32, seed: u64) {
-        self.books.with(|books| {
-            *books = Books::new(thread, seed);
+        self.cold.with(|cold| {
+            *cold = ColdState::new(thread, seed);
             for counter in [&self.allocated, &self.sample_at, &self.allocs, &self.frees, &self.reallocs] {
                 counter.store(0, Relaxed);
             }
             self.net.store(0, Relaxed);
             self.high.store(0, Relaxed);
-            self.close();
+            self.force_cold_path();
         });
     }
 
-    /// Sends the owner's next call to the cold path. Call it under the lock.
+    /// Sends the owner's next call to the cold path. The caller holds the slot's lock.
     #[inline]
-    pub(super) fn close(&self) {
-        self.gate.store(0, Relaxed);
+    pub(super) fn force_cold_path(&self) {
+        self.size_limit.store(0, Relaxed);
         self.floor.store(i64::MAX, Relaxed);
     }
 
-    /// Starts `high` again from `net`. Only the owner may call it, under the lock.
+    /// Restarts the high-water mark from `net`. Only the slot's owner may call this, with the lock held.
     #[inline]
-    pub(super) fn restart_high(&self, books: &mut Books, net: i64) {
-        books.scope_high = books.scope_high.max(self.high.load(Relaxed));
-        books.settled = false;
+    pub(super) fn restart_high(&self, cold: &mut ColdState, net: i64) {
+        cold.scope_high = cold.scope_high.max(self.high.load(Relaxed));
+        cold.high_is_stale = false;
         self.high.store(net, Relaxed);
     }
 
@@ -167,17 +161,18 @@ impl Slot {
 
     /// Whether an allocation of `size` bytes may stay on the hot path.
     #[inline(always)]
-    pub(crate) fn admits_alloc(&self, size: usize) -> bool {
-        size < self.gate.load(Relaxed)
+    pub(crate) fn allows_alloc(&self, size: usize) -> bool {
+        size < self.size_limit.load(Relaxed)
     }
 
     /// Whether a `realloc` from `old` to `new` bytes may stay on the hot path.
     #[inline(always)]
-    pub(crate) fn admits_realloc(&self, old: usize, new: usize) -> bool {
-        self.admits_alloc(new) && self.net.load(Relaxed).wrapping_sub(old as i64) > self.floor.load(Relaxed)
+    pub(crate) fn allows_realloc(&self, old: usize, new: usize) -> bool {
+        self.allows_alloc(new) && self.net.load(Relaxed).wrapping_sub(old as i64) > self.floor.load(Relaxed)
     }
 
-    /// Counts an allocation. Returns whether it must be sampled or flushed.
+    /// Counts an allocation. Returns true if the caller must go on to the cold path, to sample the block or to
+    /// flush.
     #[inline(always)]
     pub(crate) fn count_alloc(&self, size: usize) -> bool {
         self.count_growth(size, size as i64)
@@ -205,12 +200,13 @@ impl Slot {
                 return true;
             }
         }
-        self.passed_mark(allocated)
+        self.passed_sample_point(allocated)
     }
 
-    /// Compares by distance, because a busy thread's byte count can wrap.
+    /// Whether `allocated` is past the next sample point. It compares by distance, because a busy thread's byte
+    /// count can wrap.
     #[inline(always)]
-    pub(super) fn passed_mark(&self, allocated: u64) -> bool {
+    pub(super) fn passed_sample_point(&self, allocated: u64) -> bool {
         (self.sample_at.load(Relaxed).wrapping_sub(allocated) as i64) < 0
     }
 

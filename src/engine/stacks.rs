@@ -1,9 +1,8 @@
-//! Interned stacks, with what each has ever allocated.
+//! Stores each distinct stack once, with the total that it has ever allocated.
 //!
-//! They form a hash trie: each node has four children, picked by two more bits
-//! of the hash. A node is published by one `Release` compare-and-swap, and is
-//! never changed (but for its counters) or freed. So there is no lock, and no
-//! table to rebuild.
+//! The stacks form a hash trie: each node has four children, chosen by two more bits of the hash. A node is
+//! published by one `Release` compare-and-swap. After that only its counters change, and it is never freed. So
+//! readers need no lock, and there is no table to rebuild.
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,10 +11,11 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use allocator_api2::boxed::Box;
 use allocator_api2::vec::Vec;
 
+use super::amount::Amount;
 use super::arena::Arena;
 
 /// When stacks take up this much, further ones share [`UNKNOWN`].
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 const ROOT_BITS: u32 = 10;
 
@@ -30,20 +30,15 @@ pub(crate) struct StackNode {
     children: [AtomicPtr<StackNode>; 4],
     /// Return addresses, innermost first.
     pub(crate) addresses: &'static [u64],
-    /// How many words above the first each address lay when the stack was first
-    /// seen, and then the stack's top. Empty if that is not known.
+    /// Where each return address lay on the thread's stack, in words above the innermost one, followed by the
+    /// offset of the stack's top. `unwind::fast::recent` uses these to recognise the stack. Empty if they are not
+    /// known.
     #[allow(dead_code, reason = "the portable unwinder has no use for it")]
-    pub(super) places: &'static [u16],
+    pub(super) offsets: &'static [u16],
     exact_blocks: AtomicU64,
     exact_bytes: AtomicU64,
-    /// For sampled blocks: blocks, bytes, and the variance of each, as `f64` bits.
+    /// The total of the sampled blocks, as `Amount::to_array` in `f64` bits.
     sampled: [AtomicU64; 4],
-}
-
-/// What a stack has ever allocated, as estimates with their variances.
-pub(crate) struct Allocated {
-    pub(crate) blocks: (f64, f64),
-    pub(crate) bytes: (f64, f64),
 }
 
 impl StackNode {
@@ -52,7 +47,7 @@ impl StackNode {
             hash,
             children: [const { AtomicPtr::new(ptr::null_mut()) }; 4],
             addresses: &[],
-            places: &[],
+            offsets: &[],
             exact_blocks: AtomicU64::new(0),
             exact_bytes: AtomicU64::new(0),
             sampled: [const { AtomicU64::new(0) }; 4],
@@ -66,25 +61,16 @@ impl StackNode {
             self.exact_bytes.fetch_add(size as u64, Relaxed);
             return;
         }
-        let (size, weight) = (size as f64, f64::from(weight));
-        let variance = weight * (weight - 1.0);
-        for (sum, term) in self.sampled.iter().zip([weight, weight * size, variance, variance * size * size]) {
-            let mut old = sum.load(Relaxed);
-            while let Err(now) =
-                sum.compare_exchange_weak(old, (f64::from_bits(old) + term).to_bits(), Relaxed, Relaxed)
-            {
-                old = now;
-            }
+        for (sum, term) in self.sampled.iter().zip(Amount::sample(size as f64, weight.into()).to_array()) {
+            let _ = sum.fetch_update(Relaxed, Relaxed, |old| Some((f64::from_bits(old) + term).to_bits()));
         }
     }
 
-    pub(crate) fn allocated(&self) -> Allocated {
-        let [blocks, bytes, blocks_variance, bytes_variance] =
-            self.sampled.each_ref().map(|sum| f64::from_bits(sum.load(Relaxed)));
-        Allocated {
-            blocks: (blocks + self.exact_blocks.load(Relaxed) as f64, blocks_variance),
-            bytes: (bytes + self.exact_bytes.load(Relaxed) as f64, bytes_variance),
-        }
+    /// What this stack has ever allocated.
+    pub(crate) fn allocated(&self) -> Amount {
+        let mut amount = Amount::from_array(self.sampled.each_ref().map(|sum| f64::from_bits(sum.load(Relaxed))));
+        amount += Amount::exact(self.exact_bytes.load(Relaxed) as f64, self.exact_blocks.load(Relaxed) as f64);
+        amount
     }
 }
 
@@ -97,7 +83,7 @@ pub(super) fn follow(link: &AtomicPtr<StackNode>) -> Option<&'static StackNode> 
 
 /// The one node for these addresses, or `None` if there is no room for it.
 #[inline]
-pub(super) fn intern(addresses: &[u64], places: &[u16]) -> Option<&'static StackNode> {
+pub(super) fn intern(addresses: &[u64], offsets: &[u16]) -> Option<&'static StackNode> {
     let sum = addresses
         .iter()
         .fold(0_u64, |sum, address| (sum.rotate_left(23) ^ address).wrapping_mul(0x9e37_79b9_7f4a_7c15));
@@ -107,7 +93,7 @@ pub(super) fn intern(addresses: &[u64], places: &[u16]) -> Option<&'static Stack
     loop {
         let node = match follow(link) {
             Some(node) => node,
-            None => publish(link, hash, addresses, places)?,
+            None => publish(link, hash, addresses, offsets)?,
         };
         if node.hash == hash && node.addresses == addresses {
             return Some(node);
@@ -117,22 +103,23 @@ pub(super) fn intern(addresses: &[u64], places: &[u16]) -> Option<&'static Stack
     }
 }
 
-/// Fills an empty link, and returns what it then holds: another thread may win.
+/// Stores a new node in an empty link. Returns the node that the link then holds, which is another thread's if
+/// that was first.
 #[cold]
-fn publish(link: &AtomicPtr<StackNode>, hash: u64, addresses: &[u64], places: &[u16]) -> Option<&'static StackNode> {
-    let size = size_of::<StackNode>() + size_of_val(addresses) + size_of_val(places);
-    if BYTES_USED.load(Relaxed) + size > MOST_BYTES {
+fn publish(link: &AtomicPtr<StackNode>, hash: u64, addresses: &[u64], offsets: &[u16]) -> Option<&'static StackNode> {
+    let size = size_of::<StackNode>() + size_of_val(addresses) + size_of_val(offsets);
+    if BYTES_USED.load(Relaxed) + size > MAX_BYTES {
         return None;
     }
     BYTES_USED.fetch_add(size, Relaxed);
     let mut node = Box::try_new_in(StackNode::new(hash), Arena).ok()?;
-    (node.addresses, node.places) = (keep(addresses)?, keep(places)?);
-    // The loser of a race leaves its node behind. That is rare, and within the cap.
+    (node.addresses, node.offsets) = (copy_to_arena(addresses)?, copy_to_arena(offsets)?);
+    // If another thread wins, this node leaks. That is rare, and it counts toward `MAX_BYTES`.
     let _ = link.compare_exchange(ptr::null_mut(), Box::leak(node), Release, Relaxed);
     follow(link)
 }
 
-fn keep<T: Copy>(items: &[T]) -> Option<&'static [T]> {
+fn copy_to_arena<T: Copy>(items: &[T]) -> Option<&'static [T]> {
     let mut copy = Vec::new_in(Arena);
     copy.try_reserve_exact(items.len()).ok()?;
     copy.extend_from_slice(items);
@@ -140,7 +127,7 @@ fn keep<T: Copy>(items: &[T]) -> Option<&'static [T]> {
 }
 
 /// Visits every stack. Allocates.
-pub(crate) fn each_stack(mut visit: impl FnMut(&'static StackNode)) {
+pub(crate) fn for_each_stack(mut visit: impl FnMut(&'static StackNode)) {
     let mut pending: std::vec::Vec<&'static StackNode> = ROOTS.iter().filter_map(follow).chain([&UNKNOWN]).collect();
     while let Some(node) = pending.pop() {
         visit(node);

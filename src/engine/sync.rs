@@ -1,23 +1,28 @@
-//! The primitives under the engine's concurrent parts.
+//! The atomics and constants that the engine's concurrent parts are built on.
 //!
-//! `loom-tests` compiles those parts against its own version of this one file,
-//! so loom checks the code that ships.
+//! `loom-tests` compiles those parts against its own version of this file, so loom checks the code that ships.
 
 pub(super) use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, AtomicUsize};
-
-pub(super) use super::arena::Arena;
 
 /// Cells in the filter: at 2 KiB each, addresses wrap after 32 GiB.
 pub(super) const FILTER_CELLS: usize = if usize::BITS < 64 { 1 << 21 } else { 1 << 24 };
 
-/// Independently locked parts of the table.
+/// How many independently locked shards the table of tracked blocks has.
 pub(super) const SHARDS: usize = 128;
 
-/// Declares a function that is `const` here. Loom's constructors are not.
+/// Declares a function that is `const`, except under loom, whose constructors are not.
 macro_rules! const_fn {
     ($(#[$meta:meta])* $vis:vis fn $($rest:tt)*) => { $(#[$meta])* $vis const fn $($rest)* };
 }
 pub(super) use const_fn;
+
+/// Declares a static. Under loom this expands to nothing, and each model makes values of its own.
+macro_rules! global {
+    ($item:item) => {
+        $item
+    };
+}
+pub(super) use global;
 
 /// An array with `$value` evaluated for each element.
 macro_rules! array_of {

@@ -1,44 +1,49 @@
-//! What scopes need from the calling thread's slot.
+//! Reads and changes the calling thread's state, for scopes and leak checks.
 
-use super::record::Context;
-use super::slot::Counts;
+use super::live_block::Context;
+use super::registry::REGISTRY;
+use super::slot::{Counts, ThreadAddresses};
 use super::stacks::StackNode;
-use super::{REGISTRY, local};
+use super::thread_state::{self, ThreadState};
 
 /// The thread's counters, and the highest that its net bytes have been since the last call.
 pub(crate) fn take_counts() -> (Counts, i64) {
-    let slot = local::with(local::Local::slot);
-    (slot.counts(), REGISTRY.ledger.take_high(slot))
+    let slot = thread_state::with(ThreadState::slot);
+    (slot.counts(), REGISTRY.totals.take_high(slot))
 }
 
 pub(crate) fn counts() -> Counts {
-    local::with(local::Local::slot).counts()
+    thread_state::with(ThreadState::slot).counts()
 }
 
 /// Sets whether the thread tracks every block, and returns the setting that it had.
 pub(crate) fn track_all(on: bool) -> bool {
-    let slot = local::with(local::Local::slot);
-    slot.books.with(|books| {
-        slot.close();
-        std::mem::replace(&mut books.tracks_all, on)
+    let slot = thread_state::with(ThreadState::slot);
+    slot.cold.with(|cold| {
+        slot.force_cold_path();
+        std::mem::replace(&mut cold.tracks_all, on)
     })
 }
 
-/// Changes what new records carry, and returns what they carried.
+/// Changes the context that this thread's new blocks get, and returns the previous one.
 pub(crate) fn change_context(change: impl FnOnce(&mut Context)) -> Context {
-    local::with(|local| {
-        let mut context = local.context.get();
+    thread_state::with(|state| {
+        let mut context = state.context.get();
         change(&mut context);
-        local.context.replace(context)
+        state.context.replace(context)
     })
 }
 
 /// Swaps the stack and size of the first block that the thread has tracked.
 pub(crate) fn replace_first(first: Option<(&'static StackNode, usize)>) -> Option<(&'static StackNode, usize)> {
-    local::with(|local| local.first.replace(first))
+    thread_state::with(|state| state.first.replace(first))
 }
 
-/// Makes all that the thread allocates from now on heaptally's own, and so in no figure.
-pub(crate) fn leave_out() {
-    local::with(|local| local.set_own(true));
+/// Sends all of this thread's later allocations to the arena, so that they appear in no figure.
+pub(crate) fn guard_for_good() {
+    thread_state::with(|state| state.set_guarded(true));
+}
+
+pub(crate) fn addresses() -> ThreadAddresses {
+    thread_state::with(ThreadState::addresses)
 }

@@ -11,38 +11,39 @@ use super::arena::Arena;
 use crate::sys::{self, PAGE};
 
 const WORD: usize = size_of::<usize>();
-const WINDOW_BYTES: usize = 256 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
 
-/// Calls `visit` with a range's index, and the address and value of each word in it that is within
-/// `wanted`. Ranges that rise and lie close are read together. What is not mapped is skipped.
-pub(crate) fn each_word(
+/// Reads `count` address ranges, and calls `visit` for each word whose value lies in `wanted`. `visit` gets the
+/// range's index, the word's address and its value. Neighbouring ranges in rising order are read with one system
+/// call. Unmapped pages are skipped.
+pub(crate) fn for_each_word(
     count: usize,
     range: impl Fn(usize) -> Range<usize>,
     wanted: Range<usize>,
     mut visit: impl FnMut(usize, usize, usize),
 ) -> io::Result<()> {
-    let mut window = Vec::new_in(Arena);
-    let mut held = 0..0;
+    let mut buffer = Vec::new_in(Arena);
+    let mut loaded = 0..0;
     for index in 0..count {
         let Range { start, end } = range(index);
         let (mut at, end) = (start.next_multiple_of(WORD), end / WORD * WORD);
         while at < end {
-            if !held.contains(&at) {
-                let (mut reach, mut next) = (end, index + 1);
-                while next < count && reach - at < WINDOW_BYTES && range(next).start.wrapping_sub(reach) < PAGE {
-                    (reach, next) = (range(next).end, next + 1);
+            if !loaded.contains(&at) {
+                let (mut read_to, mut next) = (end, index + 1);
+                while next < count && read_to - at < BUFFER_BYTES && range(next).start.wrapping_sub(read_to) < PAGE {
+                    (read_to, next) = (range(next).end, next + 1);
                 }
-                let len = (reach - at).min(WINDOW_BYTES) / WORD;
-                window.try_reserve(len.saturating_sub(window.len())).map_err(|_| io::ErrorKind::OutOfMemory)?;
-                window.resize(len.max(window.len()), 0);
-                held = at..at + WORD * sys::read_words(at, &mut window[..len])?;
-                if held.is_empty() {
+                let len = (read_to - at).min(BUFFER_BYTES) / WORD;
+                buffer.try_reserve(len.saturating_sub(buffer.len())).map_err(|_| io::ErrorKind::OutOfMemory)?;
+                buffer.resize(len.max(buffer.len()), 0);
+                loaded = at..at + WORD * sys::read_words(at, &mut buffer[..len])?;
+                if loaded.is_empty() {
                     at = (at + 1).next_multiple_of(PAGE);
                     continue;
                 }
             }
-            let stop = end.min(held.end);
-            let words = &window[(at - held.start) / WORD..(stop - held.start) / WORD];
+            let stop = end.min(loaded.end);
+            let words = &buffer[(at - loaded.start) / WORD..(stop - loaded.start) / WORD];
             for &word in words {
                 if word >= wanted.start && word < wanted.end {
                     visit(index, at, word);

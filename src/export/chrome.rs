@@ -17,7 +17,7 @@ impl Timeline {
     /// Those of `writer`.
     pub fn write_chrome_trace(&self, writer: impl Write) -> io::Result<()> {
         let trace = || json!({ "displayTimeUnit": "ms", "traceEvents": events(&self.summary()) });
-        super::emit(writer, |out| Ok(serde_json::to_writer(out, &trace())?))
+        super::emit(writer, |out, _| Ok(serde_json::to_writer(out, &trace())?))
     }
 }
 
@@ -37,10 +37,12 @@ fn events(summary: &Summary) -> Vec<Value> {
     for (trace, is_open) in nodes {
         let tracks = tracks.entry(trace.thread_id).or_default();
         tracks.iter_mut().for_each(|(_, ends)| ends.retain(|&end| end > trace.start));
-        let place = tracks.iter().position(|(_, ends)| ends.last().is_none_or(|&end| trace.end <= end)).unwrap_or_else(|| {
+        let fits = tracks.iter().position(|(_, ends)| ends.last().is_none_or(|&end| trace.end <= end));
+        let place = fits.unwrap_or_else(|| {
             track_count += 1;
-            let name = summary.thread_names.get(&trace.thread_id).cloned().flatten().unwrap_or_else(|| format!("thread {}", trace.thread_id));
-            events.push(json!({ "ph": "M", "name": "thread_name", "pid": 1, "tid": track_count + 1, "args": { "name": name } }));
+            let name = summary.thread_names.get(&trace.thread_id).cloned().flatten();
+            let args = json!({ "name": name.unwrap_or_else(|| format!("thread {}", trace.thread_id)) });
+            events.push(json!({ "ph": "M", "name": "thread_name", "pid": 1, "tid": track_count + 1, "args": args }));
             tracks.push((track_count + 1, Vec::new()));
             tracks.len() - 1
         });
@@ -55,11 +57,8 @@ fn events(summary: &Summary) -> Vec<Value> {
         }
         let (start, duration) = (micros(trace.start), micros(trace.duration()));
         events.push(json!({ "ph": "X", "name": trace.operation, "pid": 1, "tid": tracks[place].0, "ts": start, "dur": duration, "args": args }));
-        for (time, bytes) in [trace.start, trace.end]
-            .into_iter()
-            .zip(trace.bytes_in_use.into_iter().flatten())
-            .take(if is_open { 1 } else { 2 })
-        {
+        let readings = [trace.start, trace.end].into_iter().zip(trace.bytes_in_use.into_iter().flatten());
+        for (time, bytes) in readings.take(if is_open { 1 } else { 2 }) {
             events.push(json!({ "ph": "C", "name": "heap", "pid": 1, "ts": micros(time), "args": { "bytes": bytes } }));
         }
     }

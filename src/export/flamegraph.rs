@@ -6,8 +6,12 @@ use std::sync::Arc;
 
 use inferno::flamegraph::{self, color};
 
-use super::{Profile, Sample, emit, invalid};
-use crate::snapshot::text::Plain;
+use super::emit;
+use crate::error::error_type;
+use crate::model::{Profile, Sample};
+use crate::text::Escaped;
+
+error_type! { GraphError { Empty(title: &'static str) => InvalidData, "there are no {} to draw", title.to_lowercase(); } }
 
 /// What the width of a frame stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,10 +31,10 @@ pub enum Measure {
 impl Measure {
     fn of(self, sample: &Sample) -> f64 {
         match self {
-            Self::LiveBytes => sample.live.bytes.value,
-            Self::LiveBlocks => sample.live.blocks.value,
-            Self::AllocatedBytes => sample.allocated.bytes.value,
-            Self::AllocatedBlocks => sample.allocated.blocks.value,
+            Self::LiveBytes => sample.site.live.bytes.value,
+            Self::LiveBlocks => sample.site.live.blocks.value,
+            Self::AllocatedBytes => sample.site.allocated.bytes.value,
+            Self::AllocatedBlocks => sample.site.allocated.blocks.value,
         }
     }
 
@@ -68,7 +72,7 @@ impl Profile {
     /// # Errors
     /// Those of `writer`.
     pub fn write_folded(&self, writer: impl Write, measure: Measure) -> io::Result<()> {
-        emit(writer, |out| self.folded(measure).iter().try_for_each(|line| writeln!(out, "{line}")))
+        emit(writer, |out, _| self.folded(measure).iter().try_for_each(|line| writeln!(out, "{line}")))
     }
 
     /// Writes those stacks as a flame graph, in an SVG file that a browser can zoom and search.
@@ -76,10 +80,10 @@ impl Profile {
     /// # Errors
     /// If nothing has any of `measure`, and those of `writer`.
     pub fn write_flame_graph(&self, writer: impl Write, measure: Measure) -> io::Result<()> {
-        emit(writer, |out| {
+        emit(writer, |out, _| {
             let (lines, (title, unit)) = (self.folded(measure), measure.title_and_unit());
             if lines.is_empty() {
-                return Err(invalid(format_args!("there are no {} to draw", title.to_lowercase())));
+                return Err(GraphError::Empty(title).into());
             }
             let mut options = flamegraph::Options::default();
             (options.title, options.count_name) = (title.to_owned(), unit.to_owned());
@@ -102,19 +106,17 @@ impl Profile {
             }
             *sizes.entry(line).or_default() += measure.of(sample);
         }
-        // Readers add sizes up in 64 bits.
+        // Readers add the sizes up in 64 bits, so cap each one to keep the sum from overflowing.
         let most = (u64::MAX / 2 / sizes.len().max(1) as u64) as f64;
-        sizes
-            .into_iter()
-            .filter(|(_, size)| *size >= 0.5)
-            .map(|(line, size)| format!("{line} {:.0}", size.min(most)))
-            .collect()
+        sizes.retain(|_, size| *size >= 0.5);
+        sizes.into_iter().map(|(line, size)| format!("{line} {:.0}", size.min(most))).collect()
     }
 }
 
-/// A frame's name, in which nothing is syntax to a reader of folded stacks or of XML.
+/// Escapes a frame's name, so that no part of it is syntax to a reader of folded stacks or of XML.
 fn name(text: &str) -> String {
-    let mut name = Plain(text.trim()).to_string().replace(';', r"\u{3b}").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let mut name =
+        Escaped(text.trim()).to_string().replace(';', r"\u{3b}").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     // A first word `#` starts a comment, and a last word that is a number is a size.
     if name.is_empty() || name.starts_with('#') || name.ends_with(|c: char| c.is_ascii_digit() || c == '.') {
         name = name.replace(char::is_whitespace, "_");

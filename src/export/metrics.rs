@@ -17,11 +17,11 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Mutex;
 
-use crate::{engine, snapshot, sys, tally};
+use crate::{allocator, capture, engine, sys};
 
 /// How many values a label takes in the life of a process, and how many bytes each may have.
-const MOST_VALUES: usize = 32;
-const MOST_VALUE_BYTES: usize = 128;
+const MAX_VALUES: usize = 32;
+const MAX_VALUE_BYTES: usize = 128;
 const OTHER: &str = "(other)";
 
 /// Which of the two text formats to write. They name counters differently.
@@ -44,7 +44,8 @@ impl Dialect {
     }
 }
 
-/// The values that a label has had. The first ones stay, so that no series comes and goes with its rank.
+/// A label's name, and the values that it has had. The first values keep their place for good, so a series never
+/// disappears because another has outgrown it.
 struct Label(&'static str, Mutex<Vec<String>>);
 
 static TAG: Label = Label("tag", Mutex::new(Vec::new()));
@@ -56,9 +57,9 @@ impl Label {
         engine::without_fork(|| {
             let mut known = sys::lock(&self.1);
             for (name, size) in sizes {
-                let name = &name[..name.floor_char_boundary(MOST_VALUE_BYTES)];
+                let name = &name[..name.floor_char_boundary(MAX_VALUE_BYTES)];
                 let is_new = !known.iter().any(|other| other == name);
-                let has_room = known.len() < MOST_VALUES && !name.is_empty();
+                let has_room = known.len() < MAX_VALUES && !name.is_empty();
                 if is_new && has_room {
                     known.push(name.to_owned());
                 }
@@ -75,9 +76,9 @@ impl Label {
 /// # Errors
 /// If heaptally is not the global allocator, and those of `writer`.
 pub fn write(writer: impl Write, dialect: Dialect) -> io::Result<()> {
-    tally::require()?;
-    super::emit(writer, |out| {
-        let snapshot = snapshot::snapshot_of(|record| record.context.tag != 0 || record.label.is_some());
+    allocator::require_installed()?;
+    super::emit(writer, |out, guard| {
+        let snapshot = capture::snapshot_of(guard, &|block| block.context.tag != 0 || block.label.is_some());
         let (stats, overhead, tags) = (snapshot.stats(), snapshot.overhead(), snapshot.tags());
         let one = |value: u64| vec![(String::new(), value as f64)];
         let known = |value: Option<u64>| value.map(one).unwrap_or_default();
@@ -95,7 +96,7 @@ pub fn write(writer: impl Write, dialect: Dialect) -> io::Result<()> {
             ("frees_total", "Frees, reallocations included.", one(stats.num_frees)),
             ("reallocations_total", "Reallocations.", one(stats.num_reallocs)),
             ("allocated_bytes_total", "Bytes ever allocated.", one(stats.bytes_allocated)),
-            ("committed_bytes", "Bytes that the allocator holds.", known(snapshot::held_bytes())),
+            ("committed_bytes", "Bytes that the allocator holds.", known(capture::held_bytes(guard))),
             ("resident_bytes", "The resident size of the process.", known(sys::resident().map(|size| size.total))),
             ("own_bytes", "Bytes that heaptally holds for itself.", one(overhead.own_bytes + overhead.symbol_bytes)),
             ("dropped_blocks_total", "Blocks that heaptally had no memory to track.", one(overhead.dropped_blocks)),

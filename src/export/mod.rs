@@ -3,6 +3,7 @@
 //! | Format | Feature | Entry point |
 //! |---|---|---|
 //! | JSON | `json` | `write_json` on `Stats`, `Snapshot` and `Report`; `Snapshot::from_json` |
+//! | A recording | `record` | `recording::Recording` |
 //! | pprof | `pprof` | `Profile::write_pprof`, `Profile::from_pprof` |
 //! | Folded stacks, SVG | `flamegraph` | `Profile::write_folded`, `Profile::write_flame_graph` |
 //! | OpenMetrics | `metrics` | `metrics::write` |
@@ -22,14 +23,14 @@ pub(crate) mod json;
 pub mod metrics;
 #[cfg(feature = "nd4j")]
 pub mod nd4j;
-#[cfg(any(feature = "json", feature = "pprof"))]
-pub(crate) mod numbering;
 #[cfg(feature = "pprof")]
-pub(crate) mod pprof;
+mod pprof;
 #[cfg(any(feature = "pprof", feature = "tensorflow"))]
 mod protobuf;
-#[cfg(feature = "record")]
-pub(crate) mod recording;
+#[cfg(feature = "record-lean")]
+pub mod recording;
+#[cfg(any(feature = "json", feature = "pprof"))]
+mod stacks;
 #[cfg(feature = "tensorboard")]
 pub mod tensorboard;
 #[cfg(feature = "tensorflow")]
@@ -40,19 +41,17 @@ use std::io::{self, Write};
 #[cfg(feature = "flamegraph")]
 pub use flamegraph::Measure;
 
-pub use crate::snapshot::{Profile, Sample, Symbols};
+use crate::engine::{RecursionGuard, guarded};
+pub use crate::model::{Profile, Sample};
+pub use crate::symbols::{Symbol, SymbolStore, Symbolizer, Symbols};
+pub use crate::sys::Module;
 
-/// Builds a file in our own memory, and then hands it to the user's writer.
+/// Builds a file inside the recursion guard, and then hands it to the user's writer.
 #[allow(dead_code, reason = "no format may be on")]
-fn emit(mut writer: impl Write, build: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+fn emit(mut writer: impl Write, build: impl FnOnce(&mut Vec<u8>, &RecursionGuard) -> io::Result<()>) -> io::Result<()> {
     let mut bytes = Vec::new();
-    crate::engine::own(|| build(&mut bytes))?;
+    guarded(|guard| build(&mut bytes, guard))?;
     writer.write_all(&bytes)
-}
-
-#[allow(dead_code, reason = "no format may be on")]
-fn invalid(cause: impl std::fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }
 
 /// A date as the time since 1970.

@@ -25,11 +25,12 @@ use std::time::SystemTime;
 use prost::Message;
 
 use super::since_epoch;
-use crate::engine::own;
-use crate::snapshot::{self, Histogram, Snapshot};
-use crate::sys;
+use crate::engine::{RecursionGuard, guarded};
+use crate::error::in_file;
+use crate::model::{Histogram, Snapshot};
 #[cfg(feature = "monitor")]
 use crate::tensor::{Reading, Value};
+use crate::{capture, sys};
 
 #[derive(Clone, PartialEq, Message)]
 struct Event {
@@ -59,7 +60,7 @@ struct Entry {
     histogram: Option<Buckets>,
 }
 
-/// A bucket reaches from the limit before its own, or from `min`.
+/// TensorBoard's histogram. Each bucket reaches from the previous limit, or from `min`, to its own limit.
 #[derive(Clone, PartialEq, Message)]
 struct Buckets {
     #[prost(double, tag = "1")]
@@ -82,7 +83,8 @@ fn scalar(tag: impl Into<String>, value: f64) -> Entry {
     Entry { tag: tag.into(), scalar: Some(value as f32), histogram: None }
 }
 
-/// From the two edges and the count of each bucket, in rising order. `None` if there is none.
+/// Builds a histogram from the two edges and the count of each bucket, in rising order. `None` if there are no
+/// buckets.
 fn histogram(tag: impl Into<String>, buckets: impl Iterator<Item = (f64, f64, f64)>) -> Option<Entry> {
     let mut buckets = buckets.peekable();
     let min = buckets.peek()?.0;
@@ -103,10 +105,8 @@ fn histogram(tag: impl Into<String>, buckets: impl Iterator<Item = (f64, f64, f6
 
 fn in_seconds(tag: &str, nanoseconds: &Histogram) -> Option<Entry> {
     let edge = |value: u64| value as f64 / 1e9;
-    histogram(
-        tag,
-        nanoseconds.buckets().map(|(range, count)| (edge(*range.start()), edge(range.end().saturating_add(1)), count)),
-    )
+    let buckets = nanoseconds.buckets();
+    histogram(tag, buckets.map(|(range, count)| (edge(*range.start()), edge(range.end().saturating_add(1)), count)))
 }
 
 /// Writes one event file. Each call reaches the file before it returns, so TensorBoard can follow a run.
@@ -126,12 +126,12 @@ impl EventWriter {
     pub fn create(folder: impl AsRef<Path>) -> io::Result<Self> {
         static FILES: AtomicU64 = AtomicU64::new(0);
         let folder = folder.as_ref();
-        own(|| {
+        guarded(|_| {
             let (now, process) = (SystemTime::now(), std::process::id());
             let (seconds, number) = (since_epoch(now).as_secs(), FILES.fetch_add(1, Ordering::Relaxed));
             let path = folder.join(format!("events.out.tfevents.{seconds}.heaptally.{process}.{number}"));
             let file = fs::create_dir_all(folder).and_then(|()| File::create_new(&path));
-            let mut writer = Self { file: file.map_err(|error| sys::about_file(&path, &error))?, path };
+            let mut writer = Self { file: file.map_err(in_file(&path))?, path };
             let file_version = Some("brain.Event:2".to_owned());
             writer.append(&Event { wall_time: since_epoch(now).as_secs_f64(), file_version, ..Event::default() })?;
             Ok(writer)
@@ -148,7 +148,7 @@ impl EventWriter {
     /// # Errors
     /// If the file cannot be written. It then holds all the events before, as with the other methods.
     pub fn scalar(&mut self, tag: &str, step: u64, value: f64) -> io::Result<()> {
-        own(|| self.write(step, SystemTime::now(), vec![scalar(tag, value)]))
+        self.write(step, SystemTime::now(), &|_| vec![scalar(tag, value)])
     }
 
     /// Writes the heap as it is now: what [`snapshot`](Self::snapshot) writes,
@@ -157,13 +157,13 @@ impl EventWriter {
     /// # Errors
     /// If heaptally is not the global allocator, or the file cannot be written.
     pub fn memory(&mut self, step: u64) -> io::Result<()> {
-        crate::tally::require()?;
-        own(|| {
-            let snapshot = snapshot::snapshot();
+        crate::allocator::require_installed()?;
+        let snapshot = capture::snapshot();
+        self.write(step, snapshot.date, &|guard| {
             let resident = sys::resident().map(|resident| resident.total);
-            let process = [("memory/committed_bytes", snapshot::held_bytes()), ("memory/resident_bytes", resident)];
+            let process = [("memory/committed_bytes", capture::held_bytes(guard)), ("memory/resident_bytes", resident)];
             let process = process.into_iter().filter_map(|(tag, bytes)| Some(scalar(tag, bytes? as f64)));
-            self.write(step, snapshot.date, entries(&snapshot).into_iter().chain(process).collect())
+            entries(&snapshot).into_iter().chain(process).collect()
         })
     }
 
@@ -173,7 +173,7 @@ impl EventWriter {
     /// # Errors
     /// If the file cannot be written.
     pub fn snapshot(&mut self, step: u64, snapshot: &Snapshot) -> io::Result<()> {
-        own(|| self.write(step, snapshot.date, entries(snapshot)))
+        self.write(step, snapshot.date, &|_| entries(snapshot))
     }
 
     /// Writes what a [`Monitor`](crate::tensor::Monitor) read, each at its own step, under `monitor/`.
@@ -182,16 +182,23 @@ impl EventWriter {
     /// If the file cannot be written.
     #[cfg(feature = "monitor")]
     pub fn readings(&mut self, readings: &[Reading]) -> io::Result<()> {
-        own(|| {
-            readings.chunk_by(|a, b| a.step == b.step).try_for_each(|same| {
-                self.write(same[0].step, SystemTime::now(), same.iter().flat_map(reading).collect())
-            })
+        let mut steps = readings.chunk_by(|a, b| a.step == b.step);
+        steps.try_for_each(|step| {
+            self.write(step[0].step, SystemTime::now(), &|_| step.iter().flat_map(reading).collect())
         })
     }
 
-    fn write(&mut self, step: u64, date: SystemTime, entries: Vec<Entry>) -> io::Result<()> {
+    fn write(
+        &mut self,
+        step: u64,
+        date: SystemTime,
+        entries: &dyn Fn(&RecursionGuard) -> Vec<Entry>,
+    ) -> io::Result<()> {
         let (wall_time, step) = (since_epoch(date).as_secs_f64(), i64::try_from(step).unwrap_or(i64::MAX));
-        self.append(&Event { wall_time, step, file_version: None, summary: Some(Summary { entries }) })
+        guarded(|guard| {
+            let summary = Some(Summary { entries: entries(guard) });
+            self.append(&Event { wall_time, step, file_version: None, summary })
+        })
     }
 
     /// A record is its length and its data, each followed by a checksum.
@@ -201,9 +208,9 @@ impl EventWriter {
         let length = (data.len() as u64).to_le_bytes();
         let end = self.file.seek(io::SeekFrom::End(0))?;
         self.file.write_all(&[&length[..], &checksum(&length), &data, &checksum(&data)].concat()).map_err(|error| {
-            // Half a record would hide all later ones.
+            // Cut off a partly written record, which would hide all later ones from readers.
             let _ = self.file.set_len(end);
-            sys::about_file(&self.path, &error)
+            in_file(&self.path)(error)
         })
     }
 }

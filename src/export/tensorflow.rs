@@ -23,13 +23,24 @@ use std::io::{self, Read, Write};
 use prost::Message;
 use prost::encoding::WireType;
 
-use super::protobuf::each_field;
-use super::{emit, invalid};
-use crate::engine::own;
-use crate::snapshot::{self, Stats};
+use super::emit;
+use super::protobuf::{ProtobufError, for_each_field};
+use crate::capture;
+use crate::engine::guarded;
+use crate::error::error_type;
+use crate::model::Stats;
+
+error_type! {
+    MessageError {
+        Invalid(cause: io::Error) => InvalidData, "not a valid MemAllocatorStats: {cause}";
+        CutInLength => InvalidData, "the data ends inside a message's length";
+        CutInMessage(read: usize, length: usize) => InvalidData, "the data ends {read} bytes into a message of {length}";
+        TooLong(length: usize) => InvalidData, "a message's length is {length} bytes, and the limit is {MAX_BYTES}";
+    }
+}
 
 /// The longest message that is read from a stream. Known fields take under 50 bytes.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 /// An allocator's statistics, as in TensorFlow's `bfc_memory_map.proto`.
 /// Fields that this version does not know are kept, and written again.
@@ -92,9 +103,9 @@ impl MemAllocatorStats {
     /// # Errors
     /// If heaptally is not the global allocator.
     pub fn now() -> io::Result<Self> {
-        crate::tally::require()?;
-        let ratio = snapshot::fragmentation().map_or(0.0, |heap| heap.ratio());
-        Ok(Self::from(snapshot::stats()).with_fragmentation_metric(ratio as f32))
+        crate::allocator::require_installed()?;
+        let ratio = capture::fragmentation().map_or(0.0, |heap| heap.ratio());
+        Ok(Self::from(capture::stats()).with_fragmentation_metric(ratio as f32))
     }
 
     setters! {
@@ -121,8 +132,8 @@ impl MemAllocatorStats {
     ///
     /// # Errors
     /// Those of `writer`.
-    pub fn write(&self, mut writer: impl Write) -> io::Result<()> {
-        writer.write_all(&own(|| self.encode()))
+    pub fn write(&self, writer: impl Write) -> io::Result<()> {
+        emit(writer, |out, _| out.write_all(&self.encode()))
     }
 
     /// Writes the message after its length, so that a file can hold many.
@@ -130,7 +141,7 @@ impl MemAllocatorStats {
     /// # Errors
     /// Those of `writer`.
     pub fn write_delimited(&self, writer: impl Write) -> io::Result<()> {
-        emit(writer, |out| {
+        emit(writer, |out, _| {
             let message = self.encode();
             prost::encode_length_delimiter(message.len(), out)?;
             out.write_all(&message)
@@ -142,13 +153,15 @@ impl MemAllocatorStats {
     /// # Errors
     /// If it is damaged or cut short.
     pub fn parse(bytes: &[u8]) -> io::Result<Self> {
-        own(|| {
+        guarded(|_| {
             let (mut known, mut unknown) = (Known::default(), Vec::new());
-            each_field(bytes, |field| match (field.number, field.kind) {
-                (1..=4, WireType::Varint) | (5, WireType::ThirtyTwoBit) => known.merge(field.whole).map_err(invalid),
+            for_each_field(bytes, |field| match (field.number, field.kind) {
+                (1..=4, WireType::Varint) | (5, WireType::ThirtyTwoBit) => {
+                    Ok(known.merge(field.whole).map_err(ProtobufError::Decode)?)
+                }
                 _ => unknown.write_all(field.whole),
             })
-            .map_err(|error| invalid(format_args!("not a valid MemAllocatorStats: {error}")))?;
+            .map_err(MessageError::Invalid)?;
             let Known { num_allocs, bytes_in_use, peak_bytes_in_use, largest_alloc_size, .. } = known;
             let fragmentation_metric = f32::from_bits(known.fragmentation_metric);
             Ok(Self { num_allocs, bytes_in_use, peak_bytes_in_use, largest_alloc_size, fragmentation_metric, unknown })
@@ -163,22 +176,16 @@ impl MemAllocatorStats {
         let mut bytes = Vec::new();
         while bytes.len() < 10 && bytes.last().is_none_or(|last| last & 0x80 != 0) {
             if reader.by_ref().take(1).read_to_end(&mut bytes)? == 0 {
-                return if bytes.is_empty() {
-                    Ok(None)
-                } else {
-                    Err(invalid("the data ends inside a message's length"))
-                };
+                return if bytes.is_empty() { Ok(None) } else { Err(MessageError::CutInLength.into()) };
             }
         }
-        let length = prost::decode_length_delimiter(bytes.as_slice()).map_err(invalid)?;
-        if length > MOST_BYTES {
-            return Err(invalid(format_args!("a message's length is {length} bytes, and the limit is {MOST_BYTES}")));
+        let length = prost::decode_length_delimiter(bytes.as_slice()).map_err(ProtobufError::Decode)?;
+        if length > MAX_BYTES {
+            return Err(MessageError::TooLong(length).into());
         }
         bytes.clear();
         match reader.take(length as u64).read_to_end(&mut bytes)? {
-            read if read < length => {
-                Err(invalid(format_args!("the data ends {read} bytes into a message of {length}")))
-            }
+            read if read < length => Err(MessageError::CutInMessage(read, length).into()),
             _ => Self::parse(&bytes).map(Some),
         }
     }

@@ -1,9 +1,9 @@
 //! Code that must not allocate.
 
-use super::{in_place, require_installed};
-use crate::engine::{StackNode, own, this_thread};
-use crate::snapshot::Stack;
-use crate::snapshot::text::{Bytes, Count, Lines};
+use super::common::{assert_installed, in_place};
+use crate::engine::{StackNode, this_thread};
+use crate::symbols::Stack;
+use crate::text::{self, Bytes, Count, Lines};
 
 /// While it lives, this thread tracks every block.
 pub(crate) struct TrackThread(bool);
@@ -20,7 +20,8 @@ impl Drop for TrackThread {
     }
 }
 
-/// Keeps an outer scope's first allocation while an inner one looks for its own.
+/// Saves the first allocation that an outer `forbid_allocs` has seen, while an inner one runs. When dropped, it
+/// restores that allocation, or else leaves the inner one's.
 struct OuterFirst(Option<(&'static StackNode, usize)>);
 
 impl Drop for OuterFirst {
@@ -46,7 +47,7 @@ impl Drop for OuterFirst {
 /// Also if heaptally is not the global allocator.
 #[track_caller]
 pub fn forbid_allocs<T>(work: impl FnOnce() -> T) -> T {
-    require_installed();
+    assert_installed();
     let (value, counts, first) = {
         let (_tracking, _outer) = (TrackThread::start(), OuterFirst(this_thread::replace_first(None)));
         let before = this_thread::counts();
@@ -56,16 +57,11 @@ pub fn forbid_allocs<T>(work: impl FnOnce() -> T) -> T {
         (value, this_thread::counts().since(before), first)
     };
     let Some((stack, size)) = first else { return value };
-    let message = own(|| {
-        let mut out = Lines::default();
-        out.line(format_args!(
-            "{} of {} in all, where none is allowed",
-            Count(counts.allocs, "allocation"),
-            Bytes(counts.allocated)
-        ));
-        out.line(format_args!("\n  the first, of {}:", Bytes(size as u64)));
-        out.source_and_stack(&Stack::new(stack.addresses));
-        out.0
-    });
-    panic!("{message}");
+    let explain = |out: &mut Lines, _| {
+        let (allocations, bytes) = (Count(counts.allocs, "allocation"), Bytes(counts.allocated));
+        writeln!(out, "{allocations} of {bytes} in all, where none is allowed");
+        writeln!(out, "\n  the first, of {}:", Bytes(size as u64));
+        out.source_and_stack(&Stack::in_process(stack.addresses));
+    };
+    panic!("{}", std::fmt::from_fn(|f| text::show(f, explain)));
 }

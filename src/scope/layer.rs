@@ -7,8 +7,8 @@ use tracing::span::Id;
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::engine::{own, this_thread};
-use crate::snapshot::tags;
+use crate::capture::tag_number;
+use crate::engine::{guarded, this_thread};
 
 thread_local! {
     /// The spans that this thread is in, each with the tag from before it.
@@ -41,10 +41,12 @@ impl TagLayer {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TagLayer {
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        let Some(tag) = context.metadata(id).map(|span| tags::number(span.name())) else { return };
+        let Some(span) = context.metadata(id) else { return };
         let _ = ENTERED.try_with(|entered| {
-            let before = this_thread::change_context(|context| context.tag = tag).tag;
-            own(|| entered.borrow_mut().push((id.clone(), before)));
+            guarded(|guard| {
+                let tag = tag_number(guard, span.name());
+                entered.borrow_mut().push((id.clone(), this_thread::change_context(|context| context.tag = tag).tag));
+            });
         });
     }
 
@@ -54,7 +56,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TagLayer {
             let Some(index) = entered.iter().rposition(|(other, _)| other == id) else { return };
             let (_, before) = entered.remove(index);
             match entered.get_mut(index) {
-                // Left out of order: the span entered next will restore this one's tag.
+                // Spans can be exited out of order. The span that was entered after this one will restore the
+                // tag from before both.
                 Some(next) => next.1 = before,
                 None => _ = this_thread::change_context(|context| context.tag = before),
             }

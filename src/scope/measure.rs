@@ -9,8 +9,8 @@ use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use super::{in_place, require_installed};
-use crate::engine::{Counts, own, this_thread};
+use super::common::{assert_installed, in_place};
+use crate::engine::{Counts, guarded, this_thread};
 
 /// What a piece of code allocated. All of it is exact, in every sampling mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// This, followed by `next`.
+    /// The usage of this piece of code and then `next`.
     fn then(self, next: Self) -> Self {
         Self {
             num_allocs: self.num_allocs + next.num_allocs,
@@ -42,22 +42,20 @@ impl Usage {
 }
 
 thread_local! {
-    /// The highest net bytes of each open scope. A closed one leaves a hole until those after it close.
+    /// The highest net bytes that each open scope has seen. A scope that has ended leaves `None` until all later
+    /// ones end.
     static HIGHS: RefCell<Vec<Option<i64>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Reads the counters, brings the open scopes up to date, and shows them to `change`.
-fn read<R>(change: impl FnOnce(&mut Vec<Option<i64>>, Counts) -> R) -> R {
+/// Reads the counters, updates the open scopes' high-water marks, and passes both to `access`.
+fn read<R>(access: impl Fn(&mut Vec<Option<i64>>, Counts) -> R) -> R {
     let (counts, high) = this_thread::take_counts();
-    let mut change = Some(change);
-    let mut apply = |highs: &mut Vec<Option<i64>>| {
+    let apply = |highs: &mut Vec<Option<i64>>| {
         highs.iter_mut().flatten().for_each(|scope| *scope = high.max(*scope));
-        change.take().map(|change| change(highs, counts))
+        access(highs, counts)
     };
-    // In a thread's last destructors the list is gone, and only the latest high is known.
-    let result =
-        own(|| HIGHS.try_with(|highs| apply(&mut highs.borrow_mut())).unwrap_or_else(|_| apply(&mut vec![Some(high)])));
-    result.expect("one of the two ran")
+    // In a thread's last destructors the list is gone, and only the latest mark is known.
+    guarded(|_| HIGHS.try_with(|highs| apply(&mut highs.borrow_mut())).unwrap_or_else(|_| apply(&mut vec![Some(high)])))
 }
 
 /// Measures this thread from [`start`](Self::start) on: [`measure`] for code
@@ -90,7 +88,7 @@ impl Scope {
     /// If heaptally is not the global allocator.
     #[track_caller]
     pub fn start() -> Self {
-        require_installed();
+        assert_installed();
         read(|highs, start| {
             highs.push(Some(start.net));
             Self { start, index: highs.len() - 1, on_this_thread: PhantomData }
@@ -164,7 +162,7 @@ pub fn measure<T>(work: impl FnOnce() -> T) -> (T, Usage) {
 /// If heaptally is not the global allocator.
 #[track_caller]
 pub fn measure_future<F: IntoFuture>(future: F) -> impl Future<Output = (F::Output, Usage)> {
-    require_installed();
+    assert_installed();
     Measured { future: Some(future.into_future()), usage: Usage::default() }
 }
 

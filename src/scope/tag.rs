@@ -3,9 +3,9 @@
 use std::pin::Pin;
 use std::task::Poll;
 
-use super::in_place;
-use crate::engine::{Context, this_thread};
-use crate::snapshot::tags;
+use super::common::in_place;
+use crate::capture::tag_number;
+use crate::engine::{Context, guarded, this_thread};
 
 fn with_context<T>(change: impl FnOnce(&mut Context), work: impl FnOnce() -> T) -> T {
     struct Restore(Context);
@@ -33,7 +33,7 @@ fn with_context<T>(change: impl FnOnce(&mut Context), work: impl FnOnce() -> T) 
 /// # }
 /// ```
 pub fn tag<T>(name: &str, work: impl FnOnce() -> T) -> T {
-    let tag = tags::number(name);
+    let tag = guarded(|guard| tag_number(guard, name));
     with_context(|context| context.tag = tag, work)
 }
 
@@ -48,7 +48,7 @@ pub fn tag<T>(name: &str, work: impl FnOnce() -> T) -> T {
 /// # }
 /// ```
 pub fn tag_future<F: IntoFuture>(name: &str, future: F) -> impl Future<Output = F::Output> + use<F> {
-    Tagged { future: future.into_future(), tag: tags::number(name) }
+    Tagged { future: future.into_future(), tag: guarded(|guard| tag_number(guard, name)) }
 }
 
 pin_project_lite::pin_project! {

@@ -1,18 +1,11 @@
-//! Files that are never seen half written.
-
-#![allow(dead_code, reason = "only some features write files")]
+//! Writes files atomically, so that no reader sees half of one.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-/// The same error, with the file's name before it.
-pub(crate) fn about_file(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-}
-
-/// Gives `path` what `write` writes, all at once or not at all, and returns its length.
-/// If `durable`, that holds after a power cut too.
+/// Replaces the file at `path` atomically with what `write` writes, and returns the new length. If `durable` is
+/// set, the data is synced first, so the file survives a power cut whole.
 pub(crate) fn replace_file(
     path: &Path,
     durable: bool,

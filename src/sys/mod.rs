@@ -1,48 +1,36 @@
 //! All talk with the operating system.
 //!
-//! Each platform file offers the same functions. Those that the engine calls
-//! from inside the allocator never use the global allocator; the others say so.
+//! `linux` and `portable` offer the same functions. A function whose comment says "Allocates" uses the global
+//! allocator. No other does, so the engine may call the others from inside the allocator.
 
+#[cfg(feature = "record-lean")]
+pub(crate) mod cgroup;
+#[cfg(any(feature = "bench", feature = "record-lean"))]
+pub(crate) mod file;
 #[cfg(all(target_os = "linux", not(miri)))]
 mod linux;
-#[cfg(all(target_os = "linux", not(miri)))]
-pub(crate) use linux::*;
-
-#[cfg(all(target_os = "linux", not(miri)))]
-pub(crate) mod elf;
-#[cfg(all(target_os = "linux", not(miri)))]
-pub(crate) use elf::{data_of_modules, modules, pause_module_search, pin_this_library, resume_module_search};
-
-#[cfg(all(target_os = "linux", not(miri)))]
-mod peek;
-#[cfg(all(target_os = "linux", not(miri)))]
-pub(crate) use peek::*;
-
 #[cfg(not(all(target_os = "linux", not(miri))))]
 mod portable;
-#[cfg(not(all(target_os = "linux", not(miri))))]
-pub(crate) use portable::*;
-
-#[cfg(feature = "record")]
-mod cgroup;
-#[cfg(feature = "record")]
-mod signal;
-#[cfg(feature = "record")]
-pub(crate) use cgroup::memory_limit;
-#[cfg(feature = "record")]
-pub(crate) use signal::{SignalCount, signal_number};
-
-mod file;
 mod process;
-#[allow(unused_imports, reason = "only some features write files")]
-pub(crate) use file::{about_file, replace_file};
-pub(crate) use process::*;
+#[cfg(feature = "record-lean")]
+pub(crate) mod signal;
 
 use std::ops::Range;
-
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Locks a mutex, poisoned or not: a panic in a user's callback leaves nothing of ours half changed.
+#[cfg(all(target_os = "linux", not(miri)))]
+pub(crate) use linux::*;
+#[cfg(not(all(target_os = "linux", not(miri))))]
+pub(crate) use portable::*;
+pub(crate) use process::*;
+
+/// The kind of ELF file that this process is made of.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+pub(crate) type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
+#[cfg(all(target_os = "linux", target_pointer_width = "32"))]
+pub(crate) type ElfHeader = object::elf::FileHeader32<object::NativeEndian>;
+
+/// Locks a mutex and ignores poisoning, since a panic in a user's callback never leaves our state half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -64,14 +52,15 @@ impl ThreadName {
 
 /// A loaded executable or shared library.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[doc(hidden)]
+#[non_exhaustive]
 pub struct Module {
+    /// The file that it was loaded from.
     pub path: String,
-    /// In hexadecimal.
+    /// The GNU build id, in hexadecimal.
     pub build_id: Option<String>,
-    /// The addresses of its code.
+    /// The addresses of its code in memory.
     pub code: Range<u64>,
-    /// Where in the file the first of those is.
+    /// The offset in the file of the first byte of `code`.
     pub file_offset: u64,
     /// What the loader added to the addresses in the file.
     pub bias: u64,
@@ -86,29 +75,34 @@ pub(crate) struct Resident {
 }
 
 /// Where a module keeps its variables.
-pub(crate) struct DataOfModule {
-    /// For the program, one that opens even after the file has been replaced.
+pub(crate) struct ModuleData {
+    /// A path to the module's file. For the executable it is `/proc/self/exe`, which opens even after the file
+    /// has been replaced.
     pub(crate) path: String,
-    /// Whether heaptally is in it.
+    /// Whether this module contains heaptally.
     pub(crate) is_ours: bool,
     pub(crate) bias: usize,
+    /// The segments that hold its statics.
     pub(crate) writable: Vec<Range<usize>>,
-    /// Those of the calling thread.
+    /// The calling thread's copy of the module's thread-locals.
     pub(crate) thread_locals: Option<Range<usize>>,
 }
 
-/// What a function's registers hold. The stack pointer is zero if they cannot be read.
+/// A function's stack pointer and callee-saved registers. The stack pointer is zero on a processor where we
+/// cannot read them.
 #[derive(Clone, Copy)]
-pub(crate) struct Caller {
+pub(crate) struct Registers {
     pub(crate) stack_pointer: usize,
     pub(crate) registers: [usize; 11],
 }
 
-/// Equal at two moments only if the thread has not run in between, or runs at both.
+/// What a thread is doing. Two readings are equal only if the thread did not run between them, or was running at
+/// both.
 #[derive(PartialEq)]
 pub(crate) struct ThreadState {
-    /// Known only while it is blocked.
+    /// Known only while the thread is blocked.
     pub(crate) stack_pointer: Option<usize>,
     pub(crate) registers: Vec<usize>,
+    /// How many context switches the thread has had.
     pub(crate) switches: u64,
 }

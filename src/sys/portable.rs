@@ -1,4 +1,5 @@
-//! Any other platform, through the standard library alone.
+//! The fallback for platforms other than Linux. It uses only the standard library, and answers "unknown" where
+//! that cannot tell.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -9,9 +10,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
-use super::{Caller, DataOfModule, Module, PAGE, Resident, ThreadName, ThreadState};
+use super::{Module, ModuleData, PAGE, Registers, Resident, ThreadName, ThreadState};
+use crate::error::error_type;
 
-/// Takes `len` bytes, which is not zero, from the system allocator.
+error_type! { PlatformError { NotLinux => Unsupported, "only Linux is supported"; } }
+
+/// Takes `len` bytes from the system allocator.
 pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
     let layout = Layout::from_size_align(len.max(1), PAGE).ok()?;
     // SAFETY: the layout's size is not zero.
@@ -26,12 +30,6 @@ pub(crate) unsafe fn unmap(start: *mut u8, len: usize) {
     // SAFETY: `map` made this layout and allocated `start` with it.
     unsafe { System.dealloc(start, Layout::from_size_align_unchecked(len.max(1), PAGE)) }
 }
-
-/// Keeps the pages: there is no portable way to give them back.
-///
-/// # Safety
-/// None needed here; the signature is that of the other platforms.
-pub(crate) unsafe fn purge(_start: *mut u8, _len: usize) {}
 
 pub(crate) fn keep_sparse<T>(_table: &'static T) {}
 
@@ -51,7 +49,7 @@ pub(crate) fn thread_id() -> u32 {
     ID.get()
 }
 
-pub(crate) fn own_thread_name() -> ThreadName {
+pub(crate) fn current_thread_name() -> ThreadName {
     ThreadName::default()
 }
 
@@ -69,7 +67,7 @@ pub(crate) fn thread_ids() -> Option<Vec<u32>> {
     None
 }
 
-/// Has `hook` called when this thread exits. Returns whether it will be.
+/// Arranges for `hook` to run when this thread exits. Returns false if that failed.
 pub(crate) fn at_thread_exit(hook: fn()) -> bool {
     struct Exit(Cell<Option<fn()>>);
     impl Drop for Exit {
@@ -106,19 +104,19 @@ pub(crate) fn is_privileged() -> bool {
     false
 }
 
-pub(crate) fn data_of_modules() -> Vec<DataOfModule> {
+pub(crate) fn module_data() -> Vec<ModuleData> {
     Vec::new()
 }
 
 pub(crate) fn read_words(_address: usize, _words: &mut [usize]) -> io::Result<usize> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux is supported"))
+    Err(PlatformError::NotLinux.into())
 }
 
-/// Keeps the pages, as [`purge`] does.
+/// Keeps the pages and returns false, since there is no portable way to give them back.
 ///
 /// # Safety
-/// As [`purge`].
-pub(crate) unsafe fn purge_within(_block: *mut u8, _size: usize) -> bool {
+/// None is needed here. The signature is that of the Linux version.
+pub(crate) unsafe fn purge(_block: *mut u8, _size: usize) -> bool {
     false
 }
 
@@ -126,7 +124,7 @@ pub(crate) fn has_room_below(_pointer: usize, _bytes: usize) -> bool {
     false
 }
 
-pub(crate) fn thread_record() -> usize {
+pub(crate) fn thread_control_block() -> usize {
     0
 }
 
@@ -138,7 +136,7 @@ pub(crate) fn mappings() -> (Vec<Range<usize>>, Option<Range<usize>>) {
     (Vec::new(), None)
 }
 
-impl Caller {
+impl Registers {
     pub(crate) fn here() -> Self {
         Self { stack_pointer: 0, registers: [0; 11] }
     }

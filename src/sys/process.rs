@@ -1,6 +1,6 @@
 //! Fork, exit, signals and standard error: the same on every Unix.
 
-/// Has the three functions called around every `fork`.
+/// Registers functions to run before and after every `fork`.
 pub(crate) fn at_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
     #[cfg(all(unix, not(miri)))]
     // SAFETY: the functions are safe to call at any time and stay loaded.
@@ -11,14 +11,14 @@ pub(crate) fn at_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_ch
     let _ = (before, in_parent, in_child);
 }
 
-/// Has `hook` called when `main` returns or the program calls `exit`.
+/// Registers `hook` to run when `main` returns or the program calls `exit`.
 pub(crate) fn at_exit(hook: extern "C" fn()) {
     #[cfg(all(unix, not(miri)))]
     // SAFETY: the function is safe to call at any time and stays loaded.
     unsafe {
         libc::atexit(hook)
     };
-    // Windows ends all other threads first, so nobody would be left to report.
+    // Windows ends all other threads before exit hooks run, so no thread would be left to write a last report.
     #[cfg(not(all(unix, not(miri))))]
     let _ = hook;
 }

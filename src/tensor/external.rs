@@ -1,10 +1,10 @@
 //! Guards for memory and handles that the allocator never sees.
 
 use super::Label;
-use crate::engine::cold::Boundary;
-use crate::engine::external::{self, Kind};
-use crate::engine::{self, own};
-use crate::snapshot::{self, Buffer, DeviceTotal};
+use crate::capture::{self, ExternalKind};
+use crate::engine::{Boundary, guarded};
+use crate::model::{Buffer, DeviceTotal, TensorData};
+use crate::sys;
 
 /// Registers a buffer outside the Rust heap, for as long as the guard lives:
 /// one on a GPU, in libtorch, or in a mapped file. Keep it beside the buffer.
@@ -28,13 +28,13 @@ impl External {
     /// Registers `bytes` on `device`.
     #[inline]
     pub fn new<'a>(device: &str, bytes: usize, label: impl Into<Label<'a>>) -> Self {
-        Self(register(Kind::Buffer, device, bytes, &label.into()))
+        Self(register(ExternalKind::Buffer, device, bytes, &label.into()))
     }
 }
 
 impl Drop for External {
     fn drop(&mut self) {
-        own(|| external::retire(Kind::Buffer, self.0));
+        capture::unregister(ExternalKind::Buffer, self.0);
     }
 }
 
@@ -55,22 +55,22 @@ impl Handle {
     /// Registers one handle of this kind.
     #[inline]
     pub fn new(kind: &str) -> Self {
-        Self(register(Kind::Handle, "cpu", 0, &kind.into()))
+        Self(register(ExternalKind::Handle, "cpu", 0, &kind.into()))
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        own(|| external::retire(Kind::Handle, self.0));
+        capture::unregister(ExternalKind::Handle, self.0);
     }
 }
 
 #[inline(never)]
-fn register(kind: Kind, device: &str, bytes: usize, label: &Label<'_>) -> usize {
+fn register(kind: ExternalKind, device: &str, bytes: usize, label: &Label<'_>) -> usize {
     let marker = 0_u8;
-    own(|| {
-        let label = engine::Label { device: device.to_owned(), ..label.describe("", None) };
-        external::register(kind, bytes, label, Boundary::at(&marker))
+    guarded(|guard| {
+        let tensor = TensorData { device: device.to_owned(), ..label.describe(guard, "", None) };
+        capture::register(guard, kind, bytes, tensor, Boundary::at(&marker))
     })
 }
 
@@ -78,7 +78,7 @@ fn register(kind: Kind, device: &str, bytes: usize, label: &Label<'_>) -> usize 
 ///
 /// See [`Handle`] for an example.
 pub fn handles() -> Vec<Buffer> {
-    snapshot::registered(Kind::Handle)
+    guarded(|guard| capture::external_buffers(guard, ExternalKind::Handle, sys::now()))
 }
 
 /// Labelled tensors on the heap by device, and then [`External`] buffers by device, with their peaks.
@@ -88,5 +88,5 @@ pub fn handles() -> Vec<Buffer> {
 /// assert_eq!(heaptally::tensor::devices()[0].bytes, 4096);
 /// ```
 pub fn devices() -> Vec<DeviceTotal> {
-    own(|| snapshot::devices::totals(&snapshot::labelled_buffers()))
+    guarded(|guard| capture::device_totals(guard, &capture::labelled_buffers(guard, sys::now())))
 }

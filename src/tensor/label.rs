@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use super::{Storage, Tensor};
-use crate::engine::cold::Boundary;
-use crate::engine::external::Kind;
-use crate::engine::{self, own};
-use crate::snapshot::{self, Buffer};
+use crate::capture::{self, ExternalKind};
+use crate::engine::{self, Boundary, RecursionGuard, guarded};
+use crate::model::{Buffer, TensorData, largest_first};
+use crate::sys;
 
 /// A name, and what the tensor's type does not tell. A string converts to one.
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ impl<'a> Label<'a> {
     #[must_use]
     pub fn shape(self, shape: impl AsRef<[usize]>) -> Self {
         let shape = shape.as_ref();
-        Self { shape: Some(own(|| shape.to_vec())), ..self }
+        Self { shape: Some(guarded(|_| shape.to_vec())), ..self }
     }
 
     /// Names the element type, for a buffer of raw bytes.
@@ -36,19 +36,19 @@ impl<'a> Label<'a> {
         Self { dtype: Some(dtype), ..self }
     }
 
-    /// The label for one part. Call it inside `own`, so that it holds none of the program's memory.
-    pub(super) fn describe(&self, part: &str, storage: Option<&Storage>) -> engine::Label {
+    /// Combines this label with what the tensor tells about one of its parts.
+    pub(super) fn describe(&self, _: &RecursionGuard, part: &str, storage: Option<&Storage>) -> TensorData {
         let shape = self.shape.as_ref().or(storage.map(|storage| &storage.shape)).cloned().unwrap_or_default();
         let elements = shape.iter().fold(1_usize, |product, &len| product.saturating_mul(len));
-        // With another element type, the shape says nothing about the bytes.
+        // If the label gives another element type, its shape says nothing about the bytes, so a view cannot be
+        // detected.
         let whole = storage.filter(|storage| elements < storage.len && self.dtype.is_none());
-        engine::Label {
+        TensorData {
             name: [&*self.name, part].join(if self.name.is_empty() || part.is_empty() { "" } else { "." }),
             dtype: self.dtype.or(storage.map(|storage| &*storage.dtype)).unwrap_or_default().to_owned(),
             device: self.device.or(storage.map(|storage| &*storage.device)).unwrap_or_default().to_owned(),
             view: whole.map(|whole| ((elements * whole.element_size) as u64, whole.bytes as u64)),
             shape,
-            ..engine::Label::default()
         }
     }
 
@@ -77,7 +77,8 @@ impl From<String> for Label<'_> {
     }
 }
 
-/// What came of a call to [`label`]. For a collection it is the worst, which is the greatest.
+/// The result of [`label`]. The variants are ordered from best to worst, and a collection gives the worst result
+/// of its tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Outcome {
@@ -101,25 +102,22 @@ pub fn label<'a>(tensor: &(impl Tensor + ?Sized), label: impl Into<Label<'a>>) -
 
 #[inline(never)]
 fn attach(tensor: &dyn Tensor, label: &Label<'_>) -> Outcome {
-    if !crate::tally::is_installed() {
+    if !crate::allocator::is_installed() {
         return Outcome::NotInstalled;
     }
     let mut outcome = Outcome::Empty;
     let boundary = Boundary::at(&outcome);
-    let attach_part = |part: &str, storage: Option<Storage>| match storage {
+    let attach_part = |guard: &RecursionGuard, part: &str, storage: Option<Storage>| match storage {
         Some(storage) if storage.bytes == 0 => Outcome::Empty,
-        // A block that `storage` itself allocated is ours, and its free would end no label.
-        Some(storage) if !engine::is_own_block(storage.address) => {
-            let label = label.describe(part, Some(&storage));
-            if engine::attach_label(storage.address, storage.bytes, label, boundary) {
-                Outcome::Labelled
-            } else {
-                Outcome::Dropped
-            }
+        // A block that the `Tensor` impl has just allocated is in the arena. Its free would not end a label.
+        Some(storage) if !engine::is_internal(storage.address) => {
+            let label = capture::to_label(guard, label.describe(guard, part, Some(&storage)));
+            let attach = |label| engine::attach_label(guard, storage.address, storage.bytes, label, boundary);
+            if label.is_some_and(attach) { Outcome::Labelled } else { Outcome::Dropped }
         }
         _ => Outcome::NoStorage,
     };
-    own(|| tensor.parts(&mut |part, storage| outcome = outcome.max(attach_part(part, storage))));
+    guarded(|guard| tensor.parts(&mut |part, storage| outcome = outcome.max(attach_part(guard, part, storage))));
     outcome
 }
 
@@ -127,10 +125,10 @@ fn attach(tensor: &dyn Tensor, label: &Label<'_>) -> Outcome {
 ///
 /// See the [module](super) for an example.
 pub fn live() -> Vec<Buffer> {
-    own(|| {
-        let mut buffers = snapshot::labelled_buffers();
-        buffers.extend(snapshot::registered(Kind::Buffer));
-        buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.size()));
+    guarded(|guard| {
+        let mut buffers = capture::labelled_buffers(guard, sys::now());
+        buffers.extend(capture::external_buffers(guard, ExternalKind::Buffer, sys::now()));
+        largest_first(&mut buffers, |buffer| buffer.size() as f64);
         buffers
     })
 }

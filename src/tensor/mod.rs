@@ -20,7 +20,7 @@
 //! # }
 //! ```
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(feature = "candle")]
 mod candle;
@@ -28,6 +28,8 @@ mod external;
 mod label;
 #[cfg(feature = "monitor")]
 mod monitor;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod storage;
 #[cfg(feature = "timeline")]
 mod timeline;

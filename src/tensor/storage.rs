@@ -136,13 +136,3 @@ impl<T: Tensor, S> Tensor for HashMap<String, T, S> {
         self.iter().for_each(|(name, tensor)| visit(name, tensor.storage()));
     }
 }
-
-/// A sliced array shows its own shape and its whole block's size. An `ArrayD`
-/// with five or more axes has no storage that can be found: label it as an
-/// `Array5` or `Array6`, before `into_dyn`.
-#[cfg(feature = "ndarray")]
-impl<A, D: ndarray::Dimension> Tensor for ndarray::Array<A, D> {
-    fn storage(&self) -> Option<Storage> {
-        Some(crate::engine::owned_array::with_vec(self, Tensor::storage)??.shape(self.shape()))
-    }
-}

@@ -4,47 +4,55 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::{Logger, LoggerHandle, sink};
-use crate::engine::own;
-use crate::snapshot::{self, Sampling};
-use crate::{sys, tally};
+use crate::engine::{RecursionGuard, guarded};
+use crate::model::Sampling;
+use crate::{allocator, capture, owners, symbols, sys};
+
+/// Whether the variables leave out all that needs symbols in the process. The linker then drops that code,
+/// unless the program calls it.
+const IS_LEAN: bool = cfg!(all(feature = "record-lean", not(feature = "record")));
 
 /// How long an exiting program waits for its last report.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 static LOGGER: Mutex<Option<LoggerHandle>> = Mutex::new(None);
 
 /// Obeys the variables. Called once, before `main`.
-pub(crate) fn obey() {
+pub(crate) fn obey(_: &RecursionGuard) {
     if sys::is_privileged() {
         return;
     }
-    own(|| {
-        if let Some(sampling) = read("HEAPTALLY_SAMPLE", "`all`, `off`, or a size such as `64KiB`", parse_sampling) {
-            snapshot::set_sampling(sampling);
-        }
-        if let Some(names) =
-            read("HEAPTALLY_CRATES", "crate names with commas between, such as `app,app-core`", parse_crates)
-        {
-            snapshot::set_user_crates(names);
-        }
+    if let Some(sampling) = read("HEAPTALLY_SAMPLE", "`all`, `off`, or a size such as `64KiB`", parse_sampling) {
+        capture::set_sampling(sampling);
+    }
+    let names = "crate names with commas between, such as `app,app-core`";
+    if let Some(names) = read("HEAPTALLY_CRATES", names, parse_crates) {
+        symbols::set_user_crates(names);
+    }
+    if IS_LEAN {
+        refuse(&["HEAPTALLY_RETAINERS", "HEAPTALLY_LOG"], "record");
+    } else {
         if read("HEAPTALLY_RETAINERS", "`1` or `0`", parse_switch) == Some(true) {
-            snapshot::retainers::track_retainers();
+            owners::track_retainers();
         }
-        if let Some(Some(period)) =
-            read("HEAPTALLY_LOG", "`off`, or a period such as `10s`, `500ms` or `5min`", parse_period)
-        {
-            start_logger(period);
-        }
-        start_recorder();
-        start_server();
-    });
+        start_logger();
+    }
+    #[cfg(feature = "record-lean")]
+    start_recorder();
+    #[cfg(not(feature = "record-lean"))]
+    refuse(&["HEAPTALLY_OUT", "HEAPTALLY_LIMIT", "HEAPTALLY_SIGNAL"], "record");
+    #[cfg(feature = "http")]
+    start_server();
+    #[cfg(not(feature = "http"))]
+    refuse(&["HEAPTALLY_HTTP"], "http");
 }
 
-/// A variable's value. An empty one counts as unset; a bad one gets a warning.
+/// Reads and parses a variable. An empty value counts as unset. A bad one gets a warning that lists the accepted
+/// `forms`.
 fn read<T>(name: &str, forms: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     let value = std::env::var_os(name)?;
     let text = value.to_string_lossy();
-    if text.trim().is_empty() || !tally::is_installed() {
+    if text.trim().is_empty() || !allocator::is_installed() {
         return None;
     }
     let parsed = parse(text.trim());
@@ -54,11 +62,18 @@ fn read<T>(name: &str, forms: &str, parse: impl FnOnce(&str) -> Option<T>) -> Op
     parsed
 }
 
+/// Warns about each of these variables that is set, since they need a `feature` that this build lacks.
+fn refuse(names: &[&str], feature: &str) {
+    for name in names {
+        read(name, &format!("a build of heaptally with feature `{feature}`"), |_| None::<()>);
+    }
+}
+
 fn parse_sampling(text: &str) -> Option<Sampling> {
     match text.to_ascii_lowercase().as_str() {
         "all" => Some(Sampling::All),
         "off" => Some(Sampling::Off),
-        // Zero could mean either of those.
+        // A size of zero is refused, since it could mean either `all` or `off`.
         size => parse_size(size).map(Sampling::Every),
     }
 }
@@ -84,19 +99,18 @@ fn parse_period(text: &str) -> Option<Option<Duration>> {
 
 fn parse_crates(text: &str) -> Option<Vec<String>> {
     let is_name = |name: &str| name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-');
-    text.split(',')
-        .map(str::trim)
-        .filter(|name| !name.is_empty())
-        .map(|name| is_name(name).then(|| name.to_owned()))
-        .collect()
+    let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+    names.map(|name| is_name(name).then(|| name.to_owned())).collect()
 }
 
-fn start_logger(period: Duration) {
+fn start_logger() {
     extern "C" fn last_report() {
         if let Some(logger) = LOGGER.try_lock().ok().and_then(|mut logger| logger.take()) {
-            logger.cancel_within(EXIT_PATIENCE);
+            guarded(|guard| logger.worker.stop(guard, EXIT_TIMEOUT));
         }
     }
+    let forms = "`off`, or a period such as `10s`, `500ms` or `5min`";
+    let Some(Some(period)) = read("HEAPTALLY_LOG", forms, parse_period) else { return };
     match Logger::every(period).start(sink::stderr) {
         Ok(logger) => {
             *sys::lock(&LOGGER) = Some(logger);
@@ -106,17 +120,17 @@ fn start_logger(period: Duration) {
     }
 }
 
-#[cfg(feature = "record")]
+#[cfg(feature = "record-lean")]
 fn start_recorder() {
     use super::{Limit, Recorder};
-    use crate::snapshot::Symbols;
+    use crate::symbols::Symbols;
 
-    // A limit or a signal that cannot be had must not cost the recording.
+    // Both are checked here, so that a bad limit or signal gets a warning and the recording still starts.
     let limit = read("HEAPTALLY_LIMIT", "a size such as `2GiB`, or on Linux a share such as `90%`", |text| {
-        text.parse::<Limit>().and_then(Limit::bytes).ok().map(Limit::Bytes)
+        text.parse::<Limit>().ok()?.bytes().ok().map(Limit::Bytes)
     });
     let signal = read("HEAPTALLY_SIGNAL", "a Unix signal that has no handler, such as `USR2`", |text| {
-        sys::signal_number(text).filter(|&signal| sys::SignalCount::of(signal).is_ok())
+        sys::signal::signal_number(text).filter(|&signal| sys::signal::SignalCount::of(signal).is_ok())
     });
     // Read again, because a path need not be text.
     let folder = read("HEAPTALLY_OUT", "a folder", |_| std::env::var_os("HEAPTALLY_OUT"));
@@ -136,18 +150,15 @@ fn start_recorder() {
         "later" => Some(Symbols::Later),
         _ => None,
     };
-    if let Some(symbols) = read("HEAPTALLY_SYMBOLS", "`resolve` or `later`", parse_symbols) {
+    if IS_LEAN {
+        read("HEAPTALLY_SYMBOLS", "`later`, or feature `record`", |text| {
+            (parse_symbols(text)? == Symbols::Later).then_some(())
+        });
+    } else if let Some(symbols) = read("HEAPTALLY_SYMBOLS", "`resolve` or `later`", parse_symbols) {
         recorder = recorder.symbols(symbols);
     }
     if let Err(error) = recorder.start() {
         sys::write_stderr(&format!("heaptally: cannot record: {error}\n"));
-    }
-}
-
-#[cfg(not(feature = "record"))]
-fn start_recorder() {
-    for name in ["HEAPTALLY_OUT", "HEAPTALLY_LIMIT", "HEAPTALLY_SIGNAL"] {
-        read(name, "a build of heaptally with feature `record`", |_| None::<()>);
     }
 }
 
@@ -169,7 +180,18 @@ fn start_server() {
     }
 }
 
-#[cfg(not(feature = "http"))]
-fn start_server() {
-    read("HEAPTALLY_HTTP", "a build of heaptally with feature `http`", |_| None::<()>);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_documented() {
+        let sampling = ["ALL", "off", "64KiB", "64 k", "0", "often"].map(parse_sampling);
+        let every = |bytes| Some(Sampling::Every(bytes));
+        assert_eq!(sampling, [Some(Sampling::All), Some(Sampling::Off), every(65_536), every(64_000), None, None]);
+        let period = |millis| Some(Some(Duration::from_millis(millis)));
+        assert_eq!(["500ms", "5min", "Off", "0s"].map(parse_period), [period(500), period(300_000), Some(None), None]);
+        assert_eq!(parse_crates("app, app-core,").unwrap(), ["app", "app-core"]);
+        assert_eq!(parse_crates("app;core"), None);
+    }
 }

@@ -1,17 +1,17 @@
 //! The periodic lifetime logger.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use arc_swap::ArcSwapOption;
 
-use super::worker::Worker;
-use crate::engine::{own, user};
-use crate::snapshot::{Buffer, Report, ReportOptions, Reporter};
-use crate::sys::lock;
-use crate::tally;
+use super::worker::{Role, WatchError, Worker};
+use crate::analysis::{Report, Reporter};
+use crate::engine::{GuardedMutex, RecursionGuard, guarded};
+use crate::model::{Buffer, sort_by};
+use crate::{allocator, capture};
 
 /// Reports on the live heap at a fixed period, and names the lines that keep growing.
 ///
@@ -33,46 +33,44 @@ use crate::tally;
 #[must_use = "a logger does nothing until `start` or `report` is called"]
 pub struct Logger {
     period: Duration,
-    reporter: Reporter,
+    reporter: GuardedMutex<Reporter>,
 }
 
 impl Logger {
     /// A logger with this period, no filter, and details of the three largest sites.
     pub fn every(period: Duration) -> Self {
-        let age_edges = own(|| [1, 60, 300, 3600].map(Duration::from_secs).to_vec());
-        let options =
-            ReportOptions { filter: None, detail_ages: Duration::ZERO..Duration::MAX, most_details: 3, age_edges };
-        Self { period, reporter: Reporter::new(options) }
+        let logger = Self { period, reporter: GuardedMutex::default() };
+        logger.detail(Duration::ZERO..Duration::MAX, 3).age_bins([1, 60, 300, 3600].map(Duration::from_secs))
     }
 
     /// Keeps only these buffers in the age bins and the details. Totals and
     /// suspects are always those of the whole heap.
-    pub fn filter(mut self, filter: impl Fn(&Buffer) -> bool + Send + 'static) -> Self {
-        self.reporter.options.filter = Some(own(|| Box::new(filter)));
+    pub fn filter(self, filter: impl Fn(&Buffer) -> bool + Send + 'static) -> Self {
+        self.reporter.with(|reporter, _| reporter.filter = Some(Box::new(filter)));
         self
     }
 
     /// Details the buffers of these `ages`, grouped by site, for the `most` largest sites.
-    pub fn detail(mut self, ages: Range<Duration>, most: usize) -> Self {
-        self.reporter.options.detail_ages = ages;
-        self.reporter.options.most_details = most;
+    pub fn detail(self, ages: Range<Duration>, most: usize) -> Self {
+        self.reporter.with(|reporter, _| (reporter.detail_ages, reporter.max_details) = (ages, most));
         self
     }
 
     /// Sets the edges between age bins. They are 1 s, 1 min, 5 min and 1 h by default.
-    pub fn age_bins(mut self, edges: impl AsRef<[Duration]>) -> Self {
+    pub fn age_bins(self, edges: impl AsRef<[Duration]>) -> Self {
         let edges = edges.as_ref();
-        let mut edges: Vec<Duration> = own(|| edges.iter().copied().filter(|edge| !edge.is_zero()).collect());
-        edges.sort_unstable();
-        edges.dedup();
-        self.reporter.options.age_edges = edges;
+        self.reporter.with(|reporter, _| {
+            reporter.age_edges = edges.iter().copied().filter(|edge| !edge.is_zero()).collect();
+            sort_by(&mut reporter.age_edges, Ord::cmp);
+            reporter.age_edges.dedup();
+        });
         self
     }
 
     /// Makes one report now, on this thread. Each call is compared with the
     /// earlier ones, so calling it once a step finds suspects with no thread.
     pub fn report(&mut self) -> Report {
-        self.reporter.report()
+        self.reporter.with(report_now)
     }
 
     /// Starts a thread that gives `sink` a report at once, and then one every period.
@@ -84,20 +82,21 @@ impl Logger {
     /// If the period is zero, heaptally is not the global allocator, or no thread can be started.
     pub fn start(self, mut sink: impl FnMut(&Report) + Send + 'static) -> io::Result<LoggerHandle> {
         if self.period.is_zero() {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "the logger's period must be more than zero"));
+            return Err(WatchError::ZeroPeriod("logger").into());
         }
-        tally::require()?;
-        let shared = own(|| Arc::new(Shared { reporter: Mutex::new(self.reporter), latest: ArcSwapOption::empty() }));
-        let theirs = shared.clone();
-        let period = self.period;
-        let worker = Worker::start(c"heaptally-log", period, move |_| {
-            let started = Instant::now();
-            let report = theirs.report();
-            user(|| sink(&report));
-            // After a slow run, rest as long as it took, up to one period.
-            period.saturating_sub(started.elapsed()).max(started.elapsed().min(period))
-        })?;
-        Ok(LoggerHandle { shared, worker })
+        allocator::require_installed()?;
+        guarded(|guard| {
+            let shared = Arc::new(Shared { reporter: self.reporter, latest: None.into() });
+            let (theirs, period) = (shared.clone(), self.period);
+            let job = move |guard: &RecursionGuard, _| {
+                let (started, report) = (Instant::now(), theirs.report());
+                guard.suspend(|| sink(&report));
+                // After a slow run, rest as long as it took, up to one period.
+                period.saturating_sub(started.elapsed()).max(started.elapsed().min(period))
+            };
+            let role = Role { name: c"heaptally-log", runs_program_code: true };
+            Ok(LoggerHandle { shared, worker: Worker::start(guard, role, period, Box::new(job))? })
+        })
     }
 }
 
@@ -107,24 +106,29 @@ impl fmt::Debug for Logger {
     }
 }
 
+fn report_now(reporter: &mut Reporter, guard: &RecursionGuard) -> Report {
+    reporter.report(guard, capture::snapshot())
+}
+
 struct Shared {
-    reporter: Mutex<Reporter>,
+    reporter: GuardedMutex<Reporter>,
     latest: ArcSwapOption<Report>,
 }
 
 impl Shared {
     fn report(&self) -> Arc<Report> {
-        let mut reporter = lock(&self.reporter);
-        let report = Arc::new(reporter.report());
-        self.latest.store(Some(report.clone()));
-        report
+        self.reporter.with(|reporter, guard| {
+            let report = Arc::new(report_now(reporter, guard));
+            self.latest.store(Some(report.clone()));
+            report
+        })
     }
 }
 
 /// A running [`Logger`]. Dropping the handle leaves it running.
 pub struct LoggerHandle {
     shared: Arc<Shared>,
-    worker: Worker,
+    pub(super) worker: Worker,
 }
 
 impl LoggerHandle {
@@ -133,29 +137,20 @@ impl LoggerHandle {
     /// In a forked child, which has no logger thread, the report starts
     /// afresh with the default options.
     pub fn report(&self) -> Arc<Report> {
-        own(
-            || {
-                if self.worker.is_here() {
-                    self.shared.report()
-                } else {
-                    Arc::new(Logger::every(Duration::MAX).report())
-                }
-            },
-        )
+        if self.worker.is_here() {
+            return self.shared.report();
+        }
+        Logger::every(Duration::MAX).reporter.with(|reporter, guard| Arc::new(report_now(reporter, guard)))
     }
 
     /// The newest report, without waiting.
     pub fn latest(&self) -> Option<Arc<Report>> {
-        own(|| self.shared.latest.load_full())
+        guarded(|_| self.shared.latest.load_full())
     }
 
     /// Gives the sink one last report and ends the thread, without waiting out the period.
     pub fn cancel(self) {
-        self.cancel_within(Duration::MAX);
-    }
-
-    pub(super) fn cancel_within(self, patience: Duration) {
-        self.worker.stop(patience);
+        guarded(|guard| self.worker.stop(guard, Duration::MAX));
     }
 }
 

@@ -6,11 +6,11 @@ pub(crate) mod env;
 #[cfg(feature = "http")]
 pub mod http;
 mod logger;
-#[cfg(feature = "record")]
+#[cfg(feature = "record-lean")]
 mod recorder;
 pub mod sink;
 mod worker;
 
 pub use logger::{Logger, LoggerHandle};
-#[cfg(feature = "record")]
+#[cfg(feature = "record-lean")]
 pub use recorder::{Limit, Recorder, RecorderHandle};

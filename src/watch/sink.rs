@@ -10,13 +10,13 @@
 //! # }
 //! ```
 
-use crate::engine::own;
-use crate::snapshot::Report;
+use crate::analysis::Report;
+use crate::engine::guarded;
 use crate::sys;
 
 /// Writes the report to standard error in one piece, and ignores a closed stream.
 pub fn stderr(report: &Report) {
-    own(|| sys::write_stderr(&format!("{report}\n")));
+    guarded(|_| sys::write_stderr(&format!("{report}\n")));
 }
 
 #[cfg(any(feature = "log", feature = "tracing"))]
@@ -37,7 +37,7 @@ pub fn log(report: &Report) {
 /// anything keeps growing, and otherwise at the info level.
 #[cfg(feature = "tracing")]
 pub fn tracing(report: &Report) {
-    let crate::Stats { bytes_in_use, peak_bytes_in_use, .. } = report.stats();
+    let crate::model::Stats { bytes_in_use, peak_bytes_in_use, .. } = report.stats();
     let suspects = report.suspects().len();
     if is_alarming(report) {
         ::tracing::warn!(target: "heaptally", bytes_in_use, peak_bytes_in_use, suspects, "{report}");

@@ -8,16 +8,22 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::engine::own;
+use crate::engine::{RecursionGuard, guarded};
+use crate::error::error_type;
+use crate::owners::skip_in_scans;
 use crate::sys::{self, lock};
 
-#[derive(Clone, Copy, PartialEq)]
+error_type! { WatchError { ZeroPeriod(of: &'static str) => InvalidInput, "the {of}'s period must be more than zero"; } }
+
+#[derive(Clone, Copy, Default, PartialEq)]
 enum State {
+    #[default]
     Running,
     Stopping,
     Done,
 }
 
+#[derive(Default)]
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
@@ -32,48 +38,51 @@ pub(super) enum Turn {
     Last,
 }
 
+/// Does one run, and returns how long to rest before the next.
+type Job = Box<dyn FnMut(&RecursionGuard, Turn) -> Duration + Send>;
+
 pub(super) struct Worker {
     shared: Arc<Shared>,
     thread: Mutex<Option<JoinHandle<()>>>,
-    /// A forked child has the handle and not the thread.
+    /// The process that started the thread. A forked child has the handle but not the thread.
     process: u32,
 }
 
-/// Starts a thread that takes no signals and whose memory is our own. Call it inside `own`.
-pub(super) fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    // The standard library would copy a name of its own on the new thread, into the program's figures.
+/// What a background thread is for.
+#[derive(Clone, Copy)]
+pub(super) struct Role {
+    pub(super) name: &'static CStr,
+    /// If not, the thread holds none of the program's blocks, and retainers scans skip it.
+    pub(super) runs_program_code: bool,
+}
+
+type Body = Box<dyn FnOnce(&RecursionGuard) + Send>;
+
+/// Starts a thread that runs inside the recursion guard, and has signals blocked.
+pub(super) fn spawn(_: &RecursionGuard, role: Role, body: Body) -> io::Result<JoinHandle<()>> {
     let named = move || {
-        sys::set_thread_name(name);
-        body();
+        // With `Builder::name`, the new thread would copy the name before it enters the guard.
+        sys::set_thread_name(role.name);
+        guarded(|guard| if role.runs_program_code { body(guard) } else { skip_in_scans(guard, || body(guard)) });
     };
-    sys::without_signals(|| thread::Builder::new().spawn(move || own(named)))
+    sys::without_signals(|| thread::Builder::new().spawn(named))
 }
 
 impl Worker {
-    /// Runs `job` at once, again after each rest that it asks for, and a last time when stopped.
-    /// It runs inside `own`. A panic ends only that one run, and `rest_after_panic` follows.
-    pub(super) fn start(
-        name: &'static CStr,
-        rest_after_panic: Duration,
-        mut job: impl FnMut(Turn) -> Duration + Send + 'static,
-    ) -> io::Result<Self> {
-        own(|| {
-            let shared = Arc::new(Shared {
-                state: Mutex::new(State::Running),
-                changed: Condvar::new(),
-                thread: AtomicU32::new(0),
-            });
-            let theirs = shared.clone();
-            let thread = spawn(name, move || {
-                theirs.thread.store(sys::thread_id(), Ordering::Relaxed);
-                let mut run =
-                    |turn: Turn| panic::catch_unwind(AssertUnwindSafe(|| job(turn))).unwrap_or(rest_after_panic);
-                while theirs.wait_while(State::Running, run(Turn::Regular)) == State::Running {}
-                run(Turn::Last);
-                theirs.set(State::Done);
-            })?;
-            Ok(Self { shared, thread: Mutex::new(Some(thread)), process: std::process::id() })
-        })
+    /// Runs `job` at once, again after each rest that it asks for, and a last time when the worker is stopped. A
+    /// panic ends only that one run, and is followed by a rest of `panic_rest`.
+    pub(super) fn start(guard: &RecursionGuard, role: Role, panic_rest: Duration, mut job: Job) -> io::Result<Self> {
+        let shared = Arc::new(Shared::default());
+        let theirs = shared.clone();
+        let repeat = move |guard: &RecursionGuard| {
+            theirs.thread.store(sys::thread_id(), Ordering::Relaxed);
+            let mut run = |turn| panic::catch_unwind(AssertUnwindSafe(|| job(guard, turn))).unwrap_or(panic_rest);
+            while theirs.wait_while(State::Running, run(Turn::Regular)) == State::Running {}
+            run(Turn::Last);
+            theirs.set(State::Done);
+        };
+        let thread = Mutex::new(Some(spawn(guard, role, Box::new(repeat))?));
+        Ok(Self { shared, thread, process: std::process::id() })
     }
 
     /// Whether the thread exists in this process.
@@ -81,16 +90,14 @@ impl Worker {
         self.process == std::process::id()
     }
 
-    /// Asks for the last run, and waits up to `patience` for it.
-    pub(super) fn stop(&self, patience: Duration) {
-        own(|| {
-            let Some(thread) = self.is_here().then(|| lock(&self.thread).take()).flatten() else { return };
-            self.shared.set(State::Stopping);
-            let is_itself = sys::thread_id() == self.shared.thread.load(Ordering::Relaxed);
-            if !is_itself && self.shared.wait_while(State::Stopping, patience) == State::Done {
-                let _ = thread.join();
-            }
-        });
+    /// Asks for the last run, and waits up to `timeout` for it.
+    pub(super) fn stop(&self, _: &RecursionGuard, timeout: Duration) {
+        let Some(thread) = self.is_here().then(|| lock(&self.thread).take()).flatten() else { return };
+        self.shared.set(State::Stopping);
+        let is_itself = sys::thread_id() == self.shared.thread.load(Ordering::Relaxed);
+        if !is_itself && self.shared.wait_while(State::Stopping, timeout) == State::Done {
+            let _ = thread.join();
+        }
     }
 }
 

@@ -1,10 +1,12 @@
 //! Each parser, with all that can then be done with what it returns. The fuzzer runs these too.
 
+use std::fs;
 use std::io::{self, Cursor, sink};
 
 use heaptally::Snapshot;
+use heaptally::export::recording::{Recording, SERIES};
 use heaptally::export::tensorflow::MemAllocatorStats;
-use heaptally::export::{Measure, Profile, Symbols, nd4j};
+use heaptally::export::{Measure, Profile, SymbolStore, Symbols, nd4j};
 
 pub type Parser = fn(&[u8]) -> io::Result<()>;
 
@@ -33,11 +35,17 @@ fn snapshot(bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// A recording is read from a folder, so the bytes become both its series and its scan.
 fn series(bytes: &[u8]) -> io::Result<()> {
-    if let Ok(scan) = heaptally::__command::Scan::read(bytes) {
-        scan.outline.write(&mut Default::default(), 10);
-    }
-    heaptally::__command::read_series(bytes).map(drop)
+    let folder = std::env::temp_dir().join(format!("heaptally-series-{}", std::process::id()));
+    let header = br#"{"format":"heaptally-recording","version":1,"program":"","pid":1,"started_unix_ms":0,"started_clock_ns":0}"#;
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.join(SERIES), header)?;
+    fs::write(folder.join("retainers.json"), bytes)?;
+    Recording::open(&folder).unwrap().scans().flatten().for_each(|scan| drop(scan.to_string()));
+    fs::write(folder.join(SERIES), bytes)?;
+    let trend = Recording::open(&folder).and_then(|recording| recording.trend(&mut SymbolStore::new(())));
+    fs::remove_dir_all(folder).and(trend.map(drop))
 }
 
 fn pprof(bytes: &[u8]) -> io::Result<()> {

@@ -8,19 +8,25 @@ fn freeing_fifteen_blocks_in_sixteen_leaves_most_memory_unused() {
         return assert_eq!(heaptally::fragmentation(), None);
     }
     const BLOCKS: usize = 1 << 17;
-    let mut blocks: Vec<Vec<u8>> = (0..BLOCKS).map(|_| block!(1000)).collect();
+    heaptally::set_sampling(heaptally::Sampling::All);
+    let mut blocks: Vec<Vec<u8>> = Vec::with_capacity(BLOCKS);
+    let empty = heaptally::fragmentation().unwrap();
+    blocks.extend((0..BLOCKS).map(|_| block!(1000)));
     blocks.iter_mut().for_each(|block| block.resize(1000, 1));
     let full = heaptally::fragmentation().unwrap();
     assert!(full.ratio() < 0.15 && full.used_bytes >= 1000 * BLOCKS as u64, "{full:?}");
     if cfg!(feature = "mimalloc") {
-        let rounding = full.rounding_bytes.unwrap();
-        assert!((rounding.value - 24.0 * BLOCKS as f64).abs() < 5.0 * rounding.std_error + 1e6, "{full:?}");
+        // mimalloc gives 1,024 bytes for each 1,000.
+        let [before, after] = [empty, full].map(|heap| heap.rounding_bytes.unwrap());
+        assert_eq!((after.value - before.value, after.std_error), (24.0 * BLOCKS as f64, 0.0));
     }
 
-    let blocks: Vec<Vec<u8>> = blocks.into_iter().step_by(16).collect();
+    blocks.chunks_mut(16).for_each(|sixteen| sixteen[1..].fill_with(Vec::new));
     let sparse = heaptally::fragmentation().unwrap();
     assert!((0.88..0.96).contains(&sparse.ratio()), "{sparse:?}");
-    assert_eq!(sparse.unused_bytes(), sparse.held_bytes - sparse.used_bytes);
+    // Every page keeps a live block, so all that was freed is now unused. glibc counts 1,008 bytes a block.
+    let (freed, newly_unused) = (15_000 * BLOCKS as u64 / 16, sparse.unused_bytes() - full.unused_bytes());
+    assert!((freed..freed + freed / 100).contains(&newly_unused), "{full:?} {sparse:?}");
     assert_eq!(sparse.resident_bytes.is_some_and(|bytes| bytes > 1000 * BLOCKS as u64), cfg!(target_os = "linux"));
     drop(blocks);
 }

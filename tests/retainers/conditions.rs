@@ -37,6 +37,7 @@ fn program_first_line() {
 }
 
 fn program_never() {
+    assert_eq!(retainers().unwrap_err().kind(), std::io::ErrorKind::InvalidInput);
     let error = retainers().unwrap_err().to_string();
     assert!(error.contains("track_retainers()") && error.contains("HEAPTALLY_RETAINERS=1"), "{error}");
 }
@@ -75,7 +76,13 @@ fn a_running_thread_makes_a_loss_unknown() {
 fn a_thousand_scans_beside_busy_threads() {
     static KEPT: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
     static MOVING: Mutex<Vec<Vec<Vec<u8>>>> = Mutex::new(Vec::new());
-    KEPT.lock().unwrap().extend((0..10).map(|_| block!(1000)));
+    // A thread of its own fills it and stays. On this stack, a stale copy of the pointer could end up in the
+    // unwritten part of a block that `thread::spawn` allocates, which would then seem to share the vector.
+    thread::spawn(|| {
+        KEPT.lock().unwrap().extend((0..10).map(|_| block!(1000)));
+        thread::sleep(std::time::Duration::MAX);
+    });
+    crate::common::eventually("the blocks", || KEPT.lock().unwrap().len() == 10);
     let shuffle = || {
         // The large one loses its pages, and all pass through this stack.
         let mut made = vec![block!(100), block!(1 << 16)];

@@ -10,6 +10,7 @@ use std::thread;
 
 use heaptally::{Owner, Retainers, retainers, tensor};
 
+use crate::common::project::line_of;
 use crate::common::{Case, at_line};
 use crate::{block, cases, churn};
 
@@ -20,6 +21,7 @@ pub const CASES: &[Case] = cases![
     an_emptied_thread_local_owns_nothing,
     the_stack_of_a_child_forked_from_a_worker,
     another_threads_stack,
+    threads_are_not_told_apart_by_name,
     an_undrained_channel,
     a_btree,
     closures_and_trait_objects,
@@ -66,12 +68,12 @@ fn a_static_cache() {
     let other: Vec<Arc<Entry>> = (0..COUNT / 2).map(|index| Arc::new(Entry { values: payload(index) })).collect();
     let held = retainers().unwrap();
 
-    let path = held.path_to_tensor("kv").unwrap().to_string().replace("<Entry>", "");
+    let path = held.path_to_tensor("kv").unwrap().to_string();
     let at = |line: u32| format!("({}:{line})", file!());
-    assert!(
-        path.starts_with(&format!("static CACHE → table {} → Arc {} → tensor \"kv\" (", at(line + 1), at(line))),
-        "{path}"
-    );
+    // Only an inlined `Arc::new` has its type in the debug information.
+    let arc = if cfg!(debug_assertions) { "Arc" } else { "Arc<Entry>" };
+    let payload = at(line_of(include_str!("owners.rs"), concat!("vec![1; 100 + ", "index")) as u32);
+    assert_eq!(path, format!("static CACHE → table {} → {arc} {} → tensor \"kv\" {payload}", at(line + 1), at(line)));
     assert_eq!(held.path_to(at_line(heaptally::snapshot().sites(), line)[0]).unwrap().holders().len(), 3);
     assert_eq!(at_line(held.owners()[0].sites(), line)[0].live_blocks().value, COUNT as f64);
     assert!(held.owners()[0].sites().iter().any(|site| site.tensors().iter().any(|it| it.name() == "kv")));
@@ -125,6 +127,26 @@ fn the_stack_of_a_child_forked_from_a_worker() {
         status
     };
     assert_eq!(thread::spawn(fork).join().unwrap(), 0);
+}
+
+/// A scan skips heaptally's recorder, and must not skip a thread of the program's that has the same name.
+fn threads_are_not_told_apart_by_name() {
+    let folder = crate::common::project::scratch("same-name");
+    let recorder = heaptally::Recorder::new(folder).period(std::time::Duration::from_secs(3600)).start().unwrap();
+    crate::common::eventually("the first scan", || recorder.path().join("retainers.json").exists());
+    let (done, wait) = mpsc::channel::<()>();
+    let worker = thread::Builder::new().name("heaptally-rec".into()).spawn(move || {
+        let kept = block!(5 << 20);
+        black_box((wait.recv().ok(), &kept));
+    });
+    crate::common::eventually("the block's owner", || {
+        retainers().unwrap().owners()[0].chain().to_string().starts_with("stack of heaptally-rec → Vec")
+    });
+    drop(done);
+    worker.unwrap().join().unwrap();
+    // The recorder wakes every 20 ms. If it were scanned, a scan that lasts longer would call this loss unknown.
+    let (_slow_to_scan, bytes) = ((0..50_000).map(Box::new).collect::<Vec<_>>(), crate::lost::lose());
+    assert_eq!(retainers().unwrap().lost_bytes(), bytes);
 }
 
 fn on_a_worker(starts: &str, work: fn(&dyn Fn())) {

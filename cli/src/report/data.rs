@@ -1,20 +1,20 @@
 //! What the page shows, as the `Page` type in `page/types.d.ts`.
 
 use anyhow::Result;
-use heaptally::__command::text::{Bytes, Holding, Lines, Signed, Time, Where};
-use heaptally::__command::{self as internal, Owner, Point};
+use heaptally::export::recording::{Point, Recording};
 use heaptally::export::{Profile, Symbols};
-use heaptally::{Frame, Sampling, Site, Snapshot, Suspect};
+use heaptally::text::{ByteChange, Bytes, Elapsed, Holding, Lines, SiteLocation};
+use heaptally::{Frame, FrameKind, Sampling, Site, Snapshot, Suspect};
 use serde_json::{Value, json};
 
 use super::flame::{Tree, name_and_place};
 use super::tables;
-use crate::input::{Heap, Moment};
-use crate::recording::Recording;
-use crate::symbols::Symbolizer;
+use crate::input::Heap;
+use crate::recording::{self, Moment};
+use crate::symbols::Store;
 use crate::top::Rank;
 
-const MOST_SUSPECTS: usize = 10;
+const MAX_SUSPECTS: usize = 10;
 
 fn view(tree: &mut Tree, name: &str, note: String, profile: &Profile, sites: &[Site], by: Rank) -> Value {
     let sizes = tree.add(profile, |it| if by == Rank::Live { it.live_bytes() } else { it.allocated_bytes() }.value);
@@ -25,10 +25,13 @@ fn allocations_view(tree: &mut Tree, profile: &Profile, sites: &[Site]) -> Value
     view(tree, "All allocations", "Every byte allocated, freed or not".into(), profile, sites, Rank::Allocated)
 }
 
-pub fn of_recording(recording: &Recording, symbolizer: &mut Symbolizer) -> Result<Value> {
-    let (peak, end) = (recording.at(Moment::Peak, symbolizer)?, recording.at(Moment::End, symbolizer)?);
-    let (trend, mut tree) = (recording.trend(symbolizer)?, Tree::default());
-    let when = |snapshot: &Snapshot| Time(recording.time_of(snapshot));
+pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value> {
+    let (peak, end) = (
+        recording::snapshot_at(recording, Moment::Peak, symbols)?,
+        recording::snapshot_at(recording, Moment::End, symbols)?,
+    );
+    let (trend, mut tree) = (recording.trend(symbols)?, Tree::default());
+    let when = |snapshot: &Snapshot| Elapsed(recording.time_of(snapshot));
     let live =
         |snapshot: &Snapshot| format!("{} live, {} into the run", Bytes(snapshot.bytes_in_use()), when(snapshot));
     let (at_peak, at_end) = (peak.profile(Symbols::Resolve), end.profile(Symbols::Resolve));
@@ -37,20 +40,20 @@ pub fn of_recording(recording: &Recording, symbolizer: &mut Symbolizer) -> Resul
         view(&mut tree, "At peak", live(&peak), &at_peak, peak.sites(), Rank::Live),
         view(&mut tree, "At end", live(&end) + ending, &at_end, end.sites(), Rank::Live),
     ];
-    if let Some((middle, latest)) = &trend.stretch {
+    if let Some((middle, latest)) = &trend.second_half {
         let (diff, grown) =
             (latest.diff(middle), latest.profile(Symbols::Resolve).diff(&middle.profile(Symbols::Resolve)));
         let note = format!(
             "What grew from {} to {}, while the heap changed by {}",
             when(middle),
             when(latest),
-            Signed(diff.net_bytes() as f64)
+            ByteChange(diff.net_bytes() as f64)
         );
         views.push(view(&mut tree, "Growth", note, &grown, diff.sites(), Rank::Live));
     }
     views.push(allocations_view(&mut tree, &at_end, end.all_sites()));
 
-    let running = trend.stretch.as_ref().map_or(&end, |(_, latest)| latest);
+    let running = trend.second_half.as_ref().map_or(&end, |(_, latest)| latest);
     let mut page = details(&peak, running, &end);
     let state = if !trend.suspects.is_empty() || trend.growth_outside_heap.is_some() {
         "bad"
@@ -61,18 +64,21 @@ pub fn of_recording(recording: &Recording, symbolizer: &mut Symbolizer) -> Resul
     };
     let column = |value: fn(&Point) -> Option<u64>| recording.points.iter().map(value).collect::<Vec<Option<u64>>>();
     let ended = if recording.has_exited() { "exited" } else { "was killed, or still runs" };
-    let date = humantime::format_rfc3339_seconds(internal::date(&end));
+    let date = humantime::format_rfc3339_seconds(end.date());
     page["title"] = recording.header.program.as_str().into();
-    page["subtitle"] =
-        format!("Process {}, {} recorded up to {date}; it {ended}", recording.header.pid, Time(recording.duration()))
-            .into();
+    page["subtitle"] = format!(
+        "Process {}, {} recorded up to {date}; it {ended}",
+        recording.header.pid,
+        Elapsed(recording.duration())
+    )
+    .into();
     page["facts"] =
-        facts(recording.peak_bytes(), &end, recording.points.iter().filter_map(|point| point.resident).max());
+        facts(recording::peak_bytes(recording), &end, recording.points.iter().filter_map(|point| point.resident).max());
     page["verdict"] = json!({
         "state": state,
-        "text": trend.verdict(),
-        "note": trend.outside_heap_note(),
-        "suspects": trend.suspects.iter().take(MOST_SUSPECTS).map(suspect).collect::<Value>(),
+        "text": recording::verdict(&trend),
+        "note": recording::outside_heap_note(&trend),
+        "suspects": trend.suspects.iter().take(MAX_SUSPECTS).map(suspect).collect::<Value>(),
     });
     page["series"] = json!({
         "ms": column(|point| Some(point.ms)),
@@ -82,7 +88,7 @@ pub fn of_recording(recording: &Recording, symbolizer: &mut Symbolizer) -> Resul
         "limit": recording.header.limit_bytes,
         "peak": [recording.time_of(&peak).as_millis() as u64, peak.bytes_in_use()],
     });
-    page["scans"] = json!(recording.scans);
+    page["scans"] = json!(recording::titled_scans(recording));
     (page["views"], page["tree"]) = (views.into(), tree.into_json());
     Ok(page)
 }
@@ -92,8 +98,7 @@ pub fn of_heap(name: &str, heap: &Heap) -> Value {
     let mut page = match heap {
         Heap::Snapshot(snapshot) => {
             let mut page = details(snapshot, snapshot, snapshot);
-            page["subtitle"] =
-                format!("A snapshot of {}", humantime::format_rfc3339_seconds(internal::date(snapshot))).into();
+            page["subtitle"] = format!("A snapshot of {}", humantime::format_rfc3339_seconds(snapshot.date())).into();
             page["facts"] = facts(snapshot.stats().peak_bytes_in_use, snapshot, None);
             page
         }
@@ -140,15 +145,16 @@ fn details(peak: &Snapshot, running: &Snapshot, end: &Snapshot) -> Value {
     ];
     let mut notes = Lines::default();
     match end.sampling() {
-        Sampling::All => notes.line(format_args!("Every block was tracked, so all figures are exact.")),
-        Sampling::Every(bytes) => notes.line(format_args!(
+        Sampling::All => writeln!(notes, "Every block was tracked, so all figures are exact."),
+        Sampling::Every(bytes) => writeln!(
+            notes,
             "Totals are exact. Small blocks were sampled once in {}, so figures marked ~ are estimates, with their standard error.",
             Bytes(bytes)
-        )),
-        _ => notes.line(format_args!("Totals are exact. Sampling was off, so lines account only for large blocks and tensors.")),
+        ),
+        _ => writeln!(notes, "Totals are exact. Sampling was off, so lines account only for large blocks and tensors."),
     }
     if !std::ptr::eq(peak, end) {
-        notes.line(format_args!("Ages, tensors and tags are those at the peak."));
+        writeln!(notes, "Ages, tensors and tags are those at the peak.");
     }
     notes.dropped(end.overhead());
     notes.missing_lines(peak.sites());
@@ -156,21 +162,21 @@ fn details(peak: &Snapshot, running: &Snapshot, end: &Snapshot) -> Value {
     json!({
         "histograms": histograms.into_iter().flatten().collect::<Value>(),
         "tables": tables.into_iter().flatten().collect::<Value>(),
-        "notes": notes.0.lines().collect::<Value>(),
+        "notes": notes.to_string().lines().collect::<Value>(),
     })
 }
 
 fn suspect(suspect: &Suspect) -> Value {
     let (site, rate) = (suspect.site(), suspect.bytes_per_second());
-    let (name, place) = internal::headline(site).map(name_and_place).unwrap_or_default();
-    let part = |site: &Site| format!("{} {}", Holding { site, signed: false }, Where(site));
-    let is_shown = |frame: &&Frame| internal::owner(frame) != Owner::Runtime;
+    let (name, place) = site.headline().map(name_and_place).unwrap_or_default();
+    let part = |site: &Site| format!("{} {}", Holding(site), SiteLocation(site));
+    let is_shown = |frame: &&Frame| frame.kind() != FrameKind::Runtime;
     json!({
         "rate": rate.value,
         "about": rate.std_error > 0.0,
         "name": name,
         "place": place,
-        "holding": Holding { site, signed: false }.to_string(),
+        "holding": Holding(site).to_string(),
         "parts": suspect.parts().iter().take(if suspect.parts().len() > 1 { 6 } else { 0 }).map(part).collect::<Value>(),
         "stack": site.frames().iter().filter(is_shown).map(Frame::to_string).collect::<Value>(),
     })

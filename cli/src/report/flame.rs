@@ -2,33 +2,33 @@
 
 use std::collections::HashMap;
 
-use heaptally::__command::{self as internal, Numbering, Owner};
-use heaptally::Frame;
 use heaptally::export::{Profile, Sample};
+use heaptally::{Frame, FrameKind};
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 #[derive(Default)]
 pub struct Tree {
-    /// Each row is a short name, a place, a full name and a kind.
-    frames: Numbering<[String; 3], Value>,
-    /// Each row is a parent's number and a frame's. Node 0 is the root, and has no row.
-    nodes: Numbering<(usize, usize), [usize; 2]>,
+    /// Each frame's short name, place and full name, with its kind.
+    frames: IndexMap<[String; 3], &'static str>,
+    /// Each node's parent and frame. Node `n` is at position `n - 1`, since node 0 is the root.
+    nodes: IndexSet<(usize, usize)>,
 }
 
 /// A frame's short name and its place, as a table of lines shows them too.
 pub fn name_and_place(frame: &Frame) -> (String, String) {
     let line = frame.line().map(|line| format!(":{line}")).unwrap_or_default();
-    let place = internal::short_file(frame).map(|file| format!("{file}{line}")).unwrap_or_default();
-    (internal::short_function(frame).unwrap_or_else(|| frame.to_string()), place)
+    let place = frame.short_file().map(|file| format!("{file}{line}")).unwrap_or_default();
+    (frame.short_function().unwrap_or_else(|| frame.to_string()), place)
 }
 
 impl Tree {
-    fn frame(&mut self, name: String, place: String, full: &str, kind: &str) -> usize {
-        self.frames.number([name.clone(), place.clone(), full.to_owned()], |_| json!([name, place, full, kind]))
+    fn frame(&mut self, name: String, place: String, full: &str, kind: &'static str) -> usize {
+        self.frames.insert_full([name, place, full.to_owned()], kind).0
     }
 
     fn child(&mut self, parent: usize, frame: usize) -> usize {
-        self.nodes.number((parent, frame), |_| [parent, frame]) + 1
+        self.nodes.insert_full((parent, frame)).0 + 1
     }
 
     /// Adds a profile's stacks. Returns each one's innermost node and its `bytes`, in turn.
@@ -38,11 +38,11 @@ impl Tree {
             let mut path: Vec<usize> =
                 Vec::from_iter(sample.tag().map(|tag| self.frame(tag.into(), "tag".into(), "", "label")));
             for frame in sample.frames().iter().rev() {
-                path.push(*known.entry(internal::identity(frame)).or_insert_with(|| {
-                    let kind = match internal::owner(frame) {
-                        Owner::User => "user",
-                        Owner::Library => "library",
-                        Owner::Runtime => "runtime",
+                path.push(*known.entry(frame).or_insert_with(|| {
+                    let kind = match frame.kind() {
+                        FrameKind::User => "user",
+                        FrameKind::Library => "library",
+                        _ => "runtime",
                     };
                     let (name, place) = name_and_place(frame);
                     self.frame(name, place, frame.function().unwrap_or_default(), kind)
@@ -59,7 +59,8 @@ impl Tree {
 
     /// A parent is written as how far back it is, which is mostly 1.
     pub fn into_json(self) -> Value {
-        let nodes = self.nodes.rows.iter().zip(1..).flat_map(|(&[parent, frame], node)| [node - parent, frame]);
-        json!({ "frames": self.frames.rows, "nodes": nodes.collect::<Vec<usize>>() })
+        let nodes = self.nodes.iter().zip(1..).flat_map(|(&(parent, frame), node)| [node - parent, frame]);
+        let frames = self.frames.iter().map(|([name, place, full], kind)| json!([name, place, full, kind]));
+        json!({ "frames": frames.collect::<Value>(), "nodes": nodes.collect::<Vec<usize>>() })
     }
 }

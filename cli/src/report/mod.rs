@@ -35,12 +35,12 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { path, out, sources }: &Arguments) -> Result<()> {
-    let symbolizer = &mut sources.symbolizer()?;
-    let data = match sources.open(path, symbolizer)? {
-        Input::Recording(recording) => data::of_recording(&recording, symbolizer)?,
+    let symbols = &mut sources.symbols()?;
+    let data = match sources.open(path, symbols)? {
+        Input::Recording(recording) => data::of_recording(&recording, symbols)?,
         Input::Heap(heap) => data::of_heap(&path.file_name().unwrap_or_default().to_string_lossy(), &heap),
     };
-    symbolizer.check()?;
+    symbols.symbolizer.check()?;
     output::write_file(out, path, page(&data).as_bytes())?;
     output::note(format_args!("wrote {}", out.display()));
     Ok(())

@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 
-use heaptally::__command::text::{About, Bytes, Signed, Time};
-use heaptally::__command::{self as internal};
 use heaptally::export::Profile;
+use heaptally::text::{ByteChange, Bytes, Elapsed, EstimatedBytes};
 use heaptally::{Buffer, DeviceTotal, Histogram, Site, ThreadStats};
 use serde_json::{Value, json};
 
 use super::flame::name_and_place;
 use crate::top::{self, Rank};
 
-const MOST_ROWS: usize = 200;
+const MAX_ROWS: usize = 200;
 
 /// A row's size, for its bar, and its cells.
 type Row = (f64, Vec<String>);
@@ -19,26 +18,26 @@ type Row = (f64, Vec<String>);
 /// Columns after the first `text_columns` hold figures. `None` if there is no row.
 fn table(title: &str, columns: &[&str], text_columns: usize, mut rows: Vec<Row>) -> Option<Value> {
     rows.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
-    let hidden = rows.split_off(rows.len().min(MOST_ROWS)).len();
+    let hidden = rows.split_off(rows.len().min(MAX_ROWS)).len();
     (!rows.is_empty())
         .then(|| json!({ "title": title, "columns": columns, "text": text_columns, "rows": rows, "hidden": hidden }))
 }
 
 pub fn lines(sites: &[Site], by: Rank) -> Option<Value> {
     let row = |site: &Site| {
-        let (name, place) = internal::headline(site).map_or_else(|| ("no stack".into(), String::new()), name_and_place);
+        let (name, place) = site.headline().map_or_else(|| ("no stack".into(), String::new()), name_and_place);
         let (bytes, blocks) = match by {
             Rank::Live => (site.live_bytes(), site.live_blocks()),
             Rank::Allocated => (site.allocated_bytes(), site.allocated_blocks()),
         };
         let blocks = format!("{}{:.0}", if blocks.std_error > 0.0 { "~" } else { "" }, blocks.value);
-        (bytes.value, vec![name, place, About(bytes).to_string(), blocks])
+        (bytes.value, vec![name, place, EstimatedBytes(bytes).to_string(), blocks])
     };
     table(
         "Lines",
         &["Function", "Line", "Bytes", "Blocks"],
         2,
-        top::ranked(internal::by_line(sites), by).iter().map(row).collect(),
+        top::ranked(Site::by_line(sites), by).iter().map(row).collect(),
     )
 }
 
@@ -52,7 +51,7 @@ pub fn tensors<'a>(title: &str, buffers: impl Iterator<Item = &'a Buffer>) -> Op
         let (bytes, largest) = (buffers.iter().map(|buffer| buffer.size() as f64).sum::<f64>(), buffers[0].tensor()?);
         let varies = if buffers.iter().all(|buffer| buffer.tensor() == Some(largest)) { "" } else { " and others" };
         let shape = format!("{}{:?}{varies}", largest.dtype(), largest.shape());
-        let oldest = Time(buffers.iter().map(|buffer| buffer.age()).max()?).to_string();
+        let oldest = Elapsed(buffers.iter().map(|buffer| buffer.age()).max()?).to_string();
         Some((
             bytes,
             vec![name.into(), device.into(), shape, Bytes(bytes as u64).to_string(), buffers.len().to_string(), oldest],
@@ -79,7 +78,7 @@ pub fn devices<'a>(totals: impl Iterator<Item = &'a DeviceTotal>) -> Option<Valu
 
 pub fn tags(snapshot: &heaptally::Snapshot) -> Option<Value> {
     let row = |tag: heaptally::TagTotal| {
-        (tag.live_bytes.value, vec![tag.name.to_string(), About(tag.live_bytes).to_string()])
+        (tag.live_bytes.value, vec![tag.name.to_string(), EstimatedBytes(tag.live_bytes).to_string()])
     };
     table("Tags", &["Tag", "Live"], 1, snapshot.tags().into_iter().map(row).collect())
 }
@@ -103,7 +102,7 @@ pub fn threads(threads: &[ThreadStats]) -> Option<Value> {
         let figures = [
             Bytes(thread.bytes_allocated).to_string(),
             thread.num_allocs.to_string(),
-            Signed(thread.net_bytes as f64).to_string(),
+            ByteChange(thread.net_bytes as f64).to_string(),
         ];
         (
             thread.bytes_allocated as f64,
@@ -122,7 +121,7 @@ fn time_bins(title: &str, unit: &str, times: impl Iterator<Item = (u64, f64)>) -
         bins[SECONDS.partition_point(|&edge| edge <= nanoseconds as f64 / 1e9)] += weight;
     }
     let (first, last) = (bins.iter().position(|&sum| sum > 0.0)?, bins.iter().rposition(|&sum| sum > 0.0)?);
-    let edge = |index: usize| Time(std::time::Duration::from_secs_f64(SECONDS[index]));
+    let edge = |index: usize| Elapsed(std::time::Duration::from_secs_f64(SECONDS[index]));
     let label = |index: usize| {
         if index < SECONDS.len() { format!("< {}", edge(index)) } else { format!("≥ {}", edge(index - 1)) }
     };

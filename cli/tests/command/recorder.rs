@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use heaptally::export::recording::Recording;
 use heaptally::{Limit, Recorder, Snapshot};
 
 use crate::common::project::scratch;
@@ -88,7 +89,7 @@ fn a_recording_killed_at_100_moments_always_opens() {
         // Killed before its first snapshot, it shows no folder at all.
         let Some(run) = files(&folder).pop() else { continue };
         files(&run).iter().filter(|file| !file.ends_with("series.jsonl")).for_each(|file| drop(snapshot(file)));
-        let (_, points) = heaptally::__command::read_series(&fs::read(run.join("series.jsonl")).unwrap()).unwrap();
+        let points = Recording::open(&run).unwrap().points;
         assert!(!points.is_empty() && names(&run)[0] == "000000-periodic.json");
         if round % 20 == 1 {
             assert_eq!(json("top --json", &[&folder])["recording"]["exited"], false);
@@ -98,9 +99,11 @@ fn a_recording_killed_at_100_moments_always_opens() {
     assert!(opened >= 75);
 
     let series = fs::read(crate::common::fixtures().join("recording-v1/series.jsonl")).unwrap();
+    let folder = scratch("cut-series");
     let lines = |cut: usize| series[..cut].iter().filter(|&&byte| byte == b'\n').count();
     for cut in (0..=series.len()).filter(|&cut| lines(cut) > 0) {
-        assert_eq!(heaptally::__command::read_series(&series[..cut]).unwrap().1.len(), lines(cut) - 1);
+        fs::write(folder.join("series.jsonl"), &series[..cut]).unwrap();
+        assert_eq!(Recording::open(&folder).unwrap().points.len(), lines(cut) - 1);
     }
 }
 

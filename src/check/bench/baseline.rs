@@ -7,10 +7,9 @@ use std::{fs, io};
 
 use toml_edit::{Document, DocumentMut, Item, TableLike, Value};
 
-use super::figures::{Build, Each, Figures, Metric, SiteKey, Spread};
+use super::error::{BenchError, Problem};
+use super::figures::{Build, Figures, Metric, PerMetric, SiteKey, Spread};
 use super::growth::Growth;
-
-pub(super) const VERSION: i64 = 1;
 
 /// The baselines of one build.
 #[derive(Debug, Default, PartialEq)]
@@ -28,28 +27,28 @@ pub(super) struct Baseline {
 }
 
 /// What is wrong, and at which bytes of the text.
-struct Fault(Option<Range<usize>>, String);
+struct ParseError(Option<Range<usize>>, Problem);
 
 impl Baseline {
-    pub(super) fn read(path: &Path) -> Result<Self, String> {
+    pub(super) fn read(path: &Path) -> Result<Self, BenchError> {
         let mut baseline = Self { path: path.to_owned(), document: None, sections: BTreeMap::new(), has_crlf: false };
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(baseline),
-            result => result.map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+            result => result.map_err(|error| BenchError::Unreadable(path.to_owned(), error))?,
         };
-        let at = |before: &[u8], cause: &str| {
-            format!("{}:{}: {cause}", path.display(), before.split(|&byte| byte == b'\n').count())
+        let at = |before: &[u8], cause: Problem| {
+            BenchError::BadBaseline(path.to_owned(), before.split(|&byte| byte == b'\n').count(), cause)
         };
-        let text = decode(&bytes).map_err(|valid| at(&bytes[..valid], "the file is not UTF-8 text"))?;
+        let text = decode(&bytes).map_err(|valid| at(&bytes[..valid], Problem::NotText))?;
         baseline.has_crlf = text.contains("\r\n");
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let (document, sections) = parse(&text)
-            .map_err(|Fault(span, cause)| at(&text.as_bytes()[..span.map_or(0, |span| span.start)], &cause))?;
+            .map_err(|ParseError(span, cause)| at(&text.as_bytes()[..span.map_or(0, |span| span.start)], cause))?;
         Ok(Self { document: Some(document), sections, ..baseline })
     }
 }
 
-/// UTF-8, or the UTF-16 that Windows tools write. The error is how many bytes are good.
+/// Decodes UTF-8, or the UTF-16 that Windows tools write. The error is the position of the first bad byte.
 fn decode(bytes: &[u8]) -> Result<String, usize> {
     let wide = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<u16>>()).map_err(|_| 0_usize)
@@ -62,14 +61,11 @@ fn decode(bytes: &[u8]) -> Result<String, usize> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn parse(text: &str) -> Result<(DocumentMut, BTreeMap<Build, Section>), Fault> {
+fn parse(text: &str) -> Result<(DocumentMut, BTreeMap<Build, Section>), ParseError> {
     let mut start = 0;
     for line in text.split_inclusive('\n') {
         if ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|marker| line.starts_with(marker)) {
-            return Err(Fault(
-                Some(start..start),
-                "a merge conflict is left here; keep either side, then run with --accept".to_owned(),
-            ));
+            return Err(ParseError(Some(start..start), Problem::Conflict));
         }
         start += line.len();
     }
@@ -77,25 +73,13 @@ fn parse(text: &str) -> Result<(DocumentMut, BTreeMap<Build, Section>), Fault> {
         let line =
             text.get(..error.span().map_or(0, |span| span.start)).map_or(0, |before| before.matches('\n').count());
         let has_odd_space = text.lines().nth(line).is_some_and(|line| line.contains('\u{a0}'));
-        Fault(
-            error.span(),
-            format!(
-                "{}{}",
-                error.message().trim(),
-                if has_odd_space { " (the line has a no-break space)" } else { "" }
-            ),
-        )
+        ParseError(error.span(), Problem::NotToml(error, has_odd_space))
     })?;
-    let version = document.get("version").ok_or_else(|| Fault(None, format!("`version = {VERSION}` is missing")))?;
+    let version = document.get("version").ok_or(ParseError(None, Problem::NoVersion))?;
     match version.as_value().map(|version| number(version, Metric::Allocs)) {
         Some(Ok(1)) => {}
-        Some(Ok(newer @ 2..)) => {
-            return Err(Fault(
-                version.span(),
-                format!("version {newer} is from a newer heaptally; this one reads version {VERSION}"),
-            ));
-        }
-        _ => return Err(Fault(version.span(), format!("expected `version = {VERSION}`"))),
+        Some(Ok(newer @ 2..)) => return Err(ParseError(version.span(), Problem::Newer(newer))),
+        _ => return Err(ParseError(version.span(), Problem::BadVersion)),
     }
 
     let mut sections = BTreeMap::new();
@@ -111,21 +95,19 @@ fn parse(text: &str) -> Result<(DocumentMut, BTreeMap<Build, Section>), Fault> {
     Ok((document.into_mut(), sections))
 }
 
-fn table<'a>(key: &str, item: &'a Item) -> Result<&'a dyn TableLike, Fault> {
-    item.as_table_like()
-        .ok_or_else(|| Fault(item.span(), format!("`{key}` is out of place: figures go under `[target.profile.case]`")))
+fn table<'a>(key: &str, item: &'a Item) -> Result<&'a dyn TableLike, ParseError> {
+    item.as_table_like().ok_or_else(|| ParseError(item.span(), Problem::OutOfPlace(key.to_owned())))
 }
 
-fn read_case(section: &mut Section, name: &str, item: &Item) -> Result<(), Fault> {
+fn read_case(section: &mut Section, name: &str, item: &Item) -> Result<(), ParseError> {
     let case = table(name, item)?;
     only_keys(case, &["sites", "growth"])?;
     if let Some(growth) = case.get("growth") {
         let class = Growth::ALL
             .into_iter()
             .find(|class| growth.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case(class.name())));
-        let expected =
-            || Fault(growth.span(), "expected \"constant\", \"linear\", \"quadratic\" or \"cubic\"".to_owned());
-        section.growth.insert(name.to_owned(), class.ok_or_else(expected)?);
+
+        section.growth.insert(name.to_owned(), class.ok_or(ParseError(growth.span(), Problem::BadGrowth))?);
         if case.len() == 1 {
             return Ok(());
         }
@@ -133,9 +115,8 @@ fn read_case(section: &mut Section, name: &str, item: &Item) -> Result<(), Fault
     let mut figures = Figures::default();
     for metric in Metric::ALL {
         let value = case.get(metric.key()).and_then(Item::as_value);
-        let missing = || {
-            Fault(item.span().or_else(|| case.iter().next()?.1.span()), format!("`{name}` has no `{}`", metric.key()))
-        };
+        let span = item.span().or_else(|| case.iter().next()?.1.span());
+        let missing = || ParseError(span, Problem::NoFigure(name.to_owned(), metric.key()));
         figures.totals[metric as usize] = spread(value.ok_or_else(missing)?, metric)?;
     }
     for (site, span) in case.get("sites").map(site_tables).transpose()?.unwrap_or_default() {
@@ -146,19 +127,17 @@ fn read_case(section: &mut Section, name: &str, item: &Item) -> Result<(), Fault
     Ok(())
 }
 
-fn only_keys(table: &dyn TableLike, others: &[&'static str]) -> Result<(), Fault> {
+fn only_keys(table: &dyn TableLike, others: &[&'static str]) -> Result<(), ParseError> {
     let known: Vec<&str> = Metric::ALL.into_iter().map(Metric::key).chain(others.iter().copied()).collect();
     match table.iter().find(|(key, _)| !known.contains(key)) {
-        Some((key, item)) => {
-            Err(Fault(item.span(), format!("unknown key `{key}`: expected one of {}", known.join(", "))))
-        }
+        Some((key, item)) => Err(ParseError(item.span(), Problem::UnknownKey(key.to_owned(), known))),
         None => Ok(()),
     }
 }
 
 type SiteTable<'a> = (&'a dyn TableLike, Option<Range<usize>>);
 
-fn site_tables(sites: &Item) -> Result<Vec<SiteTable<'_>>, Fault> {
+fn site_tables(sites: &Item) -> Result<Vec<SiteTable<'_>>, ParseError> {
     let tables = match sites {
         Item::ArrayOfTables(tables) => {
             Some(tables.iter().map(|table| (table as &dyn TableLike, table.span())).collect())
@@ -167,7 +146,7 @@ fn site_tables(sites: &Item) -> Result<Vec<SiteTable<'_>>, Fault> {
             array.iter().map(|site| Some((site.as_inline_table()? as &dyn TableLike, site.span()))).collect()
         }),
     };
-    tables.ok_or_else(|| Fault(sites.span(), "`sites` must be a list of tables".to_owned()))
+    tables.ok_or(ParseError(sites.span(), Problem::BadSites))
 }
 
 pub(super) fn site_key(site: &dyn TableLike) -> Option<SiteKey> {
@@ -175,10 +154,10 @@ pub(super) fn site_key(site: &dyn TableLike) -> Option<SiteKey> {
     Some(SiteKey { file: text("file")?, code: text("code")? })
 }
 
-fn read_site(site: &dyn TableLike, span: Option<Range<usize>>) -> Result<(SiteKey, Each<u64>), Fault> {
+fn read_site(site: &dyn TableLike, span: Option<Range<usize>>) -> Result<(SiteKey, PerMetric<u64>), ParseError> {
     only_keys(site, &["file", "code"])?;
-    let key = site_key(site).ok_or_else(|| Fault(span, "a site needs `file` and `code`, as text".to_owned()))?;
-    let mut shares = Each::default();
+    let key = site_key(site).ok_or(ParseError(span, Problem::BadSite))?;
+    let mut shares = PerMetric::default();
     for metric in Metric::ALL {
         shares[metric as usize] =
             site.get(metric.key()).and_then(Item::as_value).map_or(Ok(0), |value| number(value, metric))?;
@@ -190,30 +169,28 @@ pub(super) fn same_spread(value: &Value, metric: Metric, other: Spread) -> bool 
     spread(value, metric).is_ok_and(|spread| spread == other)
 }
 
-fn spread(value: &Value, metric: Metric) -> Result<Spread, Fault> {
+fn spread(value: &Value, metric: Metric) -> Result<Spread, ParseError> {
     let ends = match value.as_array() {
-        Some(ends) => ends.iter().map(|end| number(end, metric)).collect::<Result<Vec<u64>, Fault>>()?,
+        Some(ends) => ends.iter().map(|end| number(end, metric)).collect::<Result<Vec<u64>, ParseError>>()?,
         None => vec![number(value, metric)?; 2],
     };
     match ends[..] {
         [low, high] if low <= high => Ok(Spread { low, high }),
-        _ => Err(Fault(value.span(), "a spread is `[lowest, highest]`".to_owned())),
+        _ => Err(ParseError(value.span(), Problem::BadSpread)),
     }
 }
 
-fn number(value: &Value, metric: Metric) -> Result<u64, Fault> {
+fn number(value: &Value, metric: Metric) -> Result<u64, ParseError> {
     let number = match value {
         Value::Integer(number) => u64::try_from(*number.value()).ok(),
         Value::Float(number) => Some(*number.value() as u64).filter(|&whole| whole as f64 == *number.value()),
-        // "1.234" with no unit may mean a thousand and more, and is refused.
+        // A count such as "1.234" is refused, since the dot may be a thousands separator.
         Value::String(text) if metric == Metric::Allocs => text.value().trim().parse().ok(),
         Value::String(text) => text.value().trim().parse::<bytesize::ByteSize>().ok().map(|size| size.0),
         _ => None,
     };
-    let expected = if metric == Metric::Allocs { "a whole number" } else { "a size such as 4096 or \"12 MiB\"" };
-    number.ok_or_else(|| {
-        Fault(value.span(), format!("expected {expected}, and found {}", value.clone().decorated("", "")))
-    })
+    let problem = if metric == Metric::Allocs { Problem::BadCount } else { Problem::BadSize };
+    number.ok_or_else(|| ParseError(value.span(), problem(value.clone().decorated("", "").to_string())))
 }
 
 #[cfg(test)]
@@ -247,8 +224,8 @@ mod tests {
                 at..at + random.usize(..9),
                 random.choice(["", "\n", "[", "\"", "-1", "=", "9e99", "{}", "."]).unwrap(),
             );
-            if let Err(Fault(span, cause)) = parse(&text) {
-                assert!(!cause.is_empty() && span.is_none_or(|span| span.start <= text.len()));
+            if let Err(ParseError(span, cause)) = parse(&text) {
+                assert!(!cause.to_string().is_empty() && span.is_none_or(|span| span.start <= text.len()));
                 refused += 1;
             }
         }

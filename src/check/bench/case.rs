@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use super::Tolerance;
 
-/// Does the set-up, and hands the part to be measured to its argument.
+/// Runs a case once. It does the set-up, and then passes the part that is to be measured to its argument, which
+/// runs it.
 pub(super) type Runner<'a> = Box<dyn FnMut(&mut dyn FnMut(&mut dyn FnMut())) + 'a>;
 
 /// A case with one of its inputs.

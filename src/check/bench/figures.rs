@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::snapshot::text::Bytes;
+use crate::text::Bytes;
+
+/// The version of the baseline file's format.
+pub(super) const VERSION: i64 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Metric {
@@ -14,10 +17,10 @@ pub(super) enum Metric {
 }
 
 /// One value for each [`Metric`], in its order.
-pub(super) type Each<T> = [T; 4];
+pub(super) type PerMetric<T> = [T; 4];
 
 impl Metric {
-    pub(super) const ALL: Each<Self> = [Self::Allocs, Self::Bytes, Self::Peak, Self::Retained];
+    pub(super) const ALL: PerMetric<Self> = [Self::Allocs, Self::Bytes, Self::Peak, Self::Retained];
 
     /// Its key in the baseline.
     pub(super) fn key(self) -> &'static str {
@@ -68,8 +71,8 @@ pub(super) struct SiteKey {
 /// What the baseline holds for one case.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Figures {
-    pub(super) totals: Each<Spread>,
-    pub(super) sites: BTreeMap<SiteKey, Each<u64>>,
+    pub(super) totals: PerMetric<Spread>,
+    pub(super) sites: BTreeMap<SiteKey, PerMetric<u64>>,
 }
 
 impl Figures {
@@ -108,5 +111,45 @@ impl Build {
 impl fmt::Display for Build {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.target, self.profile)
+    }
+}
+
+/// How far a figure may rise before that is a regression: by the larger of
+/// the percentage and the amount. The default is not at all.
+///
+/// ```
+/// heaptally::bench::Tolerance::percent(5.0).bytes(4096).allocs(2);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tolerance {
+    pub(super) percent: f64,
+    pub(super) bytes: u64,
+    pub(super) allocs: u64,
+}
+
+impl Tolerance {
+    /// Allows every figure this percentage of its baseline.
+    pub fn percent(percent: f64) -> Self {
+        Self { percent: percent.max(0.0), ..Self::default() }
+    }
+
+    /// Allows each figure in bytes this amount.
+    #[must_use]
+    pub fn bytes(self, bytes: u64) -> Self {
+        Self { bytes, ..self }
+    }
+
+    /// Allows this many more allocations.
+    #[must_use]
+    pub fn allocs(self, allocs: u64) -> Self {
+        Self { allocs, ..self }
+    }
+
+    pub(super) fn amount(self, metric: Metric) -> u64 {
+        if metric == Metric::Allocs { self.allocs } else { self.bytes }
+    }
+
+    pub(super) fn of(self, baseline: u64) -> u64 {
+        (baseline as f64 * self.percent / 100.0) as u64
     }
 }

@@ -16,22 +16,19 @@ impl Growth {
         ["constant", "linear", "quadratic", "cubic"][self as usize]
     }
 
-    /// From sizes in rising order, each with its peak. A size with no peak
-    /// fits on the stack and says nothing about larger ones, so it takes two that have one.
+    /// Classifies pairs of an input size and its peak, given in rising order of size. A size whose peak is zero
+    /// fits on the stack and says nothing about larger ones, so two sizes must have a peak.
     pub(super) fn of(points: &[(usize, u64)]) -> Option<Self> {
         if points.len() > 1 && points.iter().all(|point| point.1 == 0) {
             return Some(Self::Constant);
         }
-        let points: Vec<(f64, f64)> = points
-            .iter()
-            .filter(|point| point.0 > 0 && point.1 > 0)
-            .map(|&(size, peak)| (size as f64, peak as f64))
-            .collect();
+        let usable = points.iter().filter(|point| point.0 > 0 && point.1 > 0);
+        let points: Vec<(f64, f64)> = usable.map(|&(size, peak)| (size as f64, peak as f64)).collect();
         let [first, .., last] = points[..] else { return None };
         let overall = (last.1 / first.1).ln() / (last.0 / first.0).ln();
-        // Comparing the first slope with the last is blind to a fixed cost,
-        // which flattens the overall ratio. Over a short range it would take a
-        // vector's doubling for a curve.
+        // The exponent comes from comparing the first slope with the last, because a fixed cost does not affect
+        // slopes as it does the overall ratio. Over a short range of sizes, though, the slopes would mistake a
+        // vector's doubling for a curve, so the overall ratio is used there.
         let slope = |a: (f64, f64), b: (f64, f64)| ((b.1 - a.1) / (b.0 - a.0), b.0);
         let (early, late) = (slope(first, points[1]), slope(points[points.len() - 2], last));
         let has_slopes = points.len() > 2 && last.0 >= 8.0 * first.0 && early.0 > 0.0 && late.0 > 0.0;

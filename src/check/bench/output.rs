@@ -5,19 +5,19 @@ use std::path::PathBuf;
 use serde_json::{Map, Value, json};
 
 use super::Tolerance;
-use super::figures::{Each, Figures, Metric};
+use super::figures::{Figures, Metric, PerMetric};
 use super::growth::Growth;
 use super::judge::Change;
 use super::measure::{Measured, Share};
-use crate::snapshot::Site;
-use crate::snapshot::text::{Count, Lines, Plain, Signed, Tensors};
+use crate::model::Site;
+use crate::text::{ByteChange, Count, Escaped, Lines, TensorLabels};
 
 pub(super) struct Outcome {
     pub(super) name: String,
     pub(super) now: Measured,
     pub(super) baseline: Option<Figures>,
     pub(super) tolerance: Tolerance,
-    pub(super) changes: Each<Change>,
+    pub(super) changes: PerMetric<Change>,
 }
 
 /// How one case's peak grows with its sizes.
@@ -47,7 +47,7 @@ impl Results {
     pub(super) fn accept_command(&self, case: Option<&str>) -> String {
         let quoted = |word: &str| {
             let is_plain = word.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
-            if is_plain { word.to_owned() } else { format!("'{}'", Plain(word).to_string().replace('\'', r"'\''")) }
+            if is_plain { word.to_owned() } else { format!("'{}'", Escaped(word).to_string().replace('\'', r"'\''")) }
         };
         // Without `--exact`, a name would accept the cases that contain it too.
         let filter = case.map(|name| {
@@ -56,12 +56,8 @@ impl Results {
             format!(" {}{}", quoted(name), if is_part && is_whole { " --exact" } else { "" })
         });
         let path = self.baseline.as_ref().map(|path| format!(" --baseline {}", quoted(&path.to_string_lossy())));
-        format!(
-            "cargo bench --bench {} --{} --accept{}",
-            quoted(&self.target),
-            filter.unwrap_or_default(),
-            path.unwrap_or_default()
-        )
+        let (target, filter) = (quoted(&self.target), filter.unwrap_or_default());
+        format!("cargo bench --bench {target} --{filter} --accept{}", path.unwrap_or_default())
     }
 }
 
@@ -75,7 +71,8 @@ impl Outcome {
         }
     }
 
-    /// The gap between the two spreads, which is the least that it changed by.
+    /// The least that a figure has changed by, which is the gap between its two spreads, and the baseline's
+    /// value. `None` if the spreads overlap.
     fn difference(&self, metric: Metric) -> Option<(i128, u64)> {
         let (now, then) = (self.now.spreads()[metric as usize], self.baseline.as_ref()?.totals[metric as usize]);
         let (now, then) = if now.low > then.high { (now.low, then.high) } else { (now.high, then.low) };
@@ -88,25 +85,22 @@ impl Outcome {
             let change = self.difference(metric).map(|(change, _)| format!(" ({})", signed(metric, change)));
             metric.show_spread(self.now.spreads()[metric as usize]) + &change.unwrap_or_default()
         };
-        [vec![Plain(&self.name).to_string()], Metric::ALL.map(cell).to_vec(), vec![self.verdict().to_owned()]].concat()
+        [vec![Escaped(&self.name).to_string()], Metric::ALL.map(cell).to_vec(), vec![self.verdict().to_owned()]]
+            .concat()
     }
 }
 
 fn signed(metric: Metric, change: i128) -> String {
-    if metric == Metric::Allocs { format!("{change:+}") } else { Signed(change as f64).to_string() }
+    if metric == Metric::Allocs { format!("{change:+}") } else { ByteChange(change as f64).to_string() }
 }
 
 fn rows(results: &Results) -> Vec<Vec<String>> {
-    let header = [&["case"][..], &Metric::ALL.map(Metric::title), &["verdict"]]
-        .concat()
-        .into_iter()
-        .map(str::to_owned)
-        .collect();
-    [header].into_iter().chain(results.outcomes.iter().map(Outcome::row)).collect()
+    let header = ["case"].into_iter().chain(Metric::ALL.map(Metric::title)).chain(["verdict"]);
+    [header.map(str::to_owned).collect()].into_iter().chain(results.outcomes.iter().map(Outcome::row)).collect()
 }
 
 fn curve_lines(results: &Results) -> impl Iterator<Item = String> {
-    results.curves.iter().map(|curve| format!("{}: the peak is {} in the size", Plain(&curve.name), curve.now.name()))
+    results.curves.iter().map(|curve| format!("{}: the peak is {} in the size", Escaped(&curve.name), curve.now.name()))
 }
 
 pub(super) fn table(results: &Results) -> String {
@@ -120,15 +114,10 @@ pub(super) fn table(results: &Results) -> String {
 }
 
 pub(super) fn markdown(results: &Results, notes: &[String]) -> String {
-    let escape = |text: &str| -> String {
-        text.chars()
-            .map(|c| if "\\`*_[]<>|&~@#!$:".contains(c) { format!("&#{};", u32::from(c)) } else { c.to_string() })
-            .collect()
-    };
-    let mut lines: Vec<String> = rows(results)
-        .iter()
-        .map(|row| format!("| {} |", row.iter().map(|cell| escape(cell)).collect::<Vec<String>>().join(" | ")))
-        .collect();
+    let entity = |c: char| if "\\`*_[]<>|&~@#!$:".contains(c) { format!("&#{};", u32::from(c)) } else { c.into() };
+    let escape = |text: &str| text.chars().map(entity).collect::<String>();
+    let line = |row: &Vec<String>| format!("| {} |", Vec::from_iter(row.iter().map(|cell| escape(cell))).join(" | "));
+    let mut lines: Vec<String> = rows(results).iter().map(line).collect();
     lines.insert(1, "|---|--:|--:|--:|--:|---|".to_owned());
     lines.extend(curve_lines(results).map(|line| format!("\n{}", escape(&line))));
     for note in notes {
@@ -162,26 +151,20 @@ pub(super) fn changes(results: &Results) -> Vec<String> {
         if outcome.changes.contains(&Change::Worse) {
             headlines(&mut out, outcome, Change::Worse, "memory regression");
             culprits(&mut out, outcome, outcome.changes.map(|change| change == Change::Worse));
-            out.line(format_args!("\nIf intended, accept it: {command}"));
+            writeln!(out, "\nIf intended, accept it: {command}");
         } else if outcome.changes.contains(&Change::Better) {
             headlines(&mut out, outcome, Change::Better, "memory improvement");
-            out.line(format_args!("To lock it in: {command}"));
+            writeln!(out, "To lock it in: {command}");
         }
-        notes.extend((!out.0.is_empty()).then_some(out.0));
+        notes.extend(Some(out.to_string()).filter(|note| !note.is_empty()));
     }
     for curve in results.curves.iter().filter(|curve| curve.is_worse) {
         let (mut out, then) = (Lines::default(), curve.baseline.map_or("", Growth::name));
-        out.line(format_args!(
-            "memory regression in `{}`: the peak is {} in the size, baseline {then}",
-            Plain(&curve.name),
-            curve.now.name()
-        ));
+        let (name, now) = (Escaped(&curve.name), curve.now.name());
+        writeln!(out, "memory regression in `{name}`: the peak is {now} in the size, baseline {then}");
         culprits(&mut out, &results.outcomes[curve.largest], Metric::ALL.map(|metric| metric == Metric::Peak));
-        out.line(format_args!(
-            "\nIf intended, accept it: {}",
-            results.accept_command(Some(&format!("{}/", curve.name)))
-        ));
-        notes.push(out.0);
+        writeln!(out, "\nIf intended, accept it: {}", results.accept_command(Some(&format!("{}/", curve.name))));
+        notes.push(out.to_string());
     }
     notes
 }
@@ -203,21 +186,21 @@ fn headlines(out: &mut Lines, outcome: &Outcome, wanted: Change, title: &str) {
             format!("in all {} runs", outcome.now.runs())
         };
         let (name, what, now, then) =
-            (Plain(&outcome.name), metric.title(), metric.show_spread(now), metric.show_spread(then));
-        out.line(format_args!("{title} in `{name}`: {what} {now}, baseline {then}"));
-        out.line(format_args!("({}{}{allowed}; {certainty})", signed(metric, change), percent.unwrap_or_default()));
+            (Escaped(&outcome.name), metric.title(), metric.show_spread(now), metric.show_spread(then));
+        writeln!(out, "{title} in `{name}`: {what} {now}, baseline {then}");
+        writeln!(out, "({}{}{allowed}; {certainty})", signed(metric, change), percent.unwrap_or_default());
     }
 }
 
 /// The lines that grew in the `worse` figures, those that explain the most first.
-fn culprits(out: &mut Lines, outcome: &Outcome, worse: Each<bool>) {
+fn culprits(out: &mut Lines, outcome: &Outcome, worse: PerMetric<bool>) {
     const MOST: usize = 5;
     let Some(baseline) = &outcome.baseline else { return };
     let stored_allocs: u64 = baseline.sites.values().map(|shares| shares[Metric::Allocs as usize]).sum();
     let is_complete = stored_allocs >= baseline.totals[Metric::Allocs as usize].low;
     let metrics = || Metric::ALL.into_iter().filter(|&metric| worse[metric as usize]);
 
-    let mut grown: Vec<(f64, Each<i128>, bool, &Share)> = Vec::new();
+    let mut grown: Vec<(f64, PerMetric<i128>, bool, &Share)> = Vec::new();
     for (key, share) in &outcome.now.shares {
         let then = baseline.sites.get(key);
         let changes = Metric::ALL.map(|metric| {
@@ -226,7 +209,8 @@ fn culprits(out: &mut Lines, outcome: &Outcome, worse: Each<bool>) {
         let parts = metrics().map(|metric| {
             changes[metric as usize] as f64 / outcome.difference(metric).map_or(1.0, |(change, _)| change as f64)
         });
-        // A line that the baseline had no room for may be old. It is likely new if it matches the change.
+        // The baseline keeps only the largest lines, so a line that it lacks may not be new. Such a line scores
+        // highest if its figure matches the change.
         let is_certain = then.is_some() || is_complete;
         let score: f64 = parts.map(|part| if is_certain { part.max(0.0) } else { part.min(1.0 / part) / 2.0 }).sum();
         if score > 0.0 {
@@ -238,19 +222,15 @@ fn culprits(out: &mut Lines, outcome: &Outcome, worse: Each<bool>) {
         let [allocs, bytes, peak, retained] = *changes;
         let mut parts = Vec::new();
         if allocs > 0 {
-            parts.push(format!("{} in {}", Signed(bytes as f64), Count(allocs as u64, "allocation")));
+            parts.push(format!("{} in {}", ByteChange(bytes as f64), Count(allocs as u64, "allocation")));
         } else if bytes != 0 {
-            parts.push(format!("{} allocated", Signed(bytes as f64)));
+            parts.push(format!("{} allocated", ByteChange(bytes as f64)));
         }
-        parts.extend(
-            [(peak, "at the peak"), (retained, "retained")]
-                .into_iter()
-                .filter(|part| part.0 > 0)
-                .map(|(change, what)| format!("{} {what}", Signed(change as f64))),
-        );
-        let tensors: String = share.lines.values().map(|site| Tensors(site).to_string()).collect();
+        let rises = [(peak, "at the peak"), (retained, "retained")].into_iter().filter(|part| part.0 > 0);
+        parts.extend(rises.map(|(change, what)| format!("{} {what}", ByteChange(change as f64))));
+        let tensors: String = share.lines.values().map(|site| TensorLabels(site).to_string()).collect();
         let doubt = if *is_certain { "" } else { "  (not among the baseline's top sites, so perhaps not new)" };
-        out.line(format_args!("\n  {}{tensors}{doubt}", parts.join(", ")));
+        writeln!(out, "\n  {}{tensors}{doubt}", parts.join(", "));
         share.lines.values().take(MOST).for_each(|site| out.source_and_stack(&site.stack));
     }
     let sites: Vec<Site> = outcome.now.shares.values().flat_map(|share| share.lines.values().cloned()).collect();

@@ -6,8 +6,8 @@ use std::{fs, io};
 
 use toml_edit::{Array, Decor, DocumentMut, InlineTable, Item, RawString, Table, TableLike, Value};
 
-use super::baseline::{self, Baseline, Section, VERSION};
-use super::figures::{Build, Each, Figures, Metric, SiteKey};
+use super::baseline::{self, Baseline, Section};
+use super::figures::{Build, Figures, Metric, PerMetric, SiteKey, VERSION};
 
 const HEADER: &str = "\
 # The memory baseline of a heaptally benchmark. Run it with `--accept` to update this file.
@@ -59,11 +59,8 @@ fn integer(value: u64) -> Value {
 fn write_case(case: &mut dyn TableLike, figures: &Figures) {
     for (metric, spread) in Metric::ALL.into_iter().zip(figures.totals) {
         // An unchanged figure keeps its spelling.
-        if !case
-            .get(metric.key())
-            .and_then(Item::as_value)
-            .is_some_and(|old| baseline::same_spread(old, metric, spread))
-        {
+        let old = case.get(metric.key()).and_then(Item::as_value);
+        if !old.is_some_and(|old| baseline::same_spread(old, metric, spread)) {
             let ends = [spread.low, spread.high].map(integer);
             set(case, metric.key(), if spread.width() == 0 { integer(spread.low) } else { Value::from_iter(ends) });
         }
@@ -72,7 +69,7 @@ fn write_case(case: &mut dyn TableLike, figures: &Figures) {
     set(case, "sites", sites.into());
 }
 
-/// The comment lines in some white space, indented for the list of sites.
+/// Extracts the comment lines from the white space around a value, and indents them for the list of sites.
 fn comments(space: Option<&RawString>) -> String {
     let lines = space.and_then(RawString::as_str).unwrap_or_default().lines();
     lines.map(str::trim).filter(|line| line.starts_with('#')).map(|line| format!("\n    {line}")).collect()
@@ -90,8 +87,9 @@ fn comments_within(table: &dyn TableLike) -> String {
     table.iter().map(of_entry).collect()
 }
 
-/// One site a line. A comment stays with its site, or goes to the end if that is gone.
-fn site_list(sites: &BTreeMap<SiteKey, Each<u64>>, old: Option<&Item>) -> Array {
+/// Builds the list of sites, one to a line. A comment stays with its site, or moves to the end if that site is
+/// gone.
+fn site_list(sites: &BTreeMap<SiteKey, PerMetric<u64>>, old: Option<&Item>) -> Array {
     let mut notes: BTreeMap<Option<SiteKey>, String> = BTreeMap::new();
     let mut note = |site: &dyn TableLike, decor: &Decor| {
         *notes.entry(baseline::site_key(site)).or_default() += &(comments_around(decor) + &comments_within(site));
@@ -103,13 +101,8 @@ fn site_list(sites: &BTreeMap<SiteKey, Each<u64>>, old: Option<&Item>) -> Array 
     let mut list = Array::new();
     for (key, shares) in sites {
         let mut site = InlineTable::from_iter([("file", key.file.as_str()), ("code", key.code.as_str())]);
-        site.extend(
-            Metric::ALL
-                .into_iter()
-                .zip(*shares)
-                .filter(|(_, share)| *share > 0)
-                .map(|(metric, share)| (metric.key(), integer(share))),
-        );
+        let used = Metric::ALL.into_iter().zip(*shares).filter(|(_, share)| *share > 0);
+        site.extend(used.map(|(metric, share)| (metric.key(), integer(share))));
         let before = notes.remove(&Some(key.clone())).unwrap_or_default();
         list.push_formatted(Value::from(site).decorated(format!("{before}\n    "), ""));
     }
@@ -144,5 +137,5 @@ fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     // A link is followed, and not replaced.
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
-    crate::sys::replace_file(&path, true, |file| file.write_all(text.as_bytes())).map(drop)
+    crate::sys::file::replace_file(&path, true, |file| file.write_all(text.as_bytes())).map(drop)
 }

@@ -10,4 +10,16 @@ mod method;
 pub(super) use method::{STATIC_BYTES, capture, prepare};
 
 /// Deeper stacks keep their innermost frames.
-const MOST_FRAMES: usize = 128;
+const MAX_FRAMES: usize = 128;
+
+/// The address of a local variable in heaptally's outermost frame. A captured stack leaves out the frames below it.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "the portable unwinder has no use for the address")]
+pub(crate) struct Boundary(usize);
+
+impl Boundary {
+    #[inline(always)]
+    pub(crate) fn at<T>(local: &T) -> Self {
+        Self(std::ptr::from_ref(local).addr())
+    }
+}

@@ -1,11 +1,12 @@
-//! The fields of a snapshot file. They are apart from the public types, which may change while these may not.
+//! The fields of a snapshot file. These types are separate from the public ones, so that a change to those cannot
+//! change the format.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::origin::{Crates, Home};
-use crate::snapshot::{DeviceTotal, Overhead, Stats, Symbol, ThreadStats};
+use crate::model::{DeviceTotal, Overhead, Stats, TensorData, ThreadStats};
+use crate::symbols::{BuildPaths, Symbol, UserCrates};
 
 pub(super) const SNAPSHOT: &str = "heaptally-snapshot";
 
@@ -45,8 +46,12 @@ mirror! {
         num_allocs: u64, num_frees: u64, bytes_allocated: u64, net_bytes: i64,
     }
     DeviceDoc of DeviceTotal { device: String, external: bool, buffers: u64, bytes: u64, peak_bytes: Option<u64> }
-    HomeDoc of Home { file: String, package: Option<String>, workspace: Option<String>, heaptally: Option<String> }
-    CratesDoc of Crates { home: Option<String>, named: Vec<String> }
+    PathsDoc of BuildPaths { file: String, package: Option<String>, workspace: Option<String>, heaptally: Option<String> }
+    CratesDoc of UserCrates { home: Option<String>, named: Vec<String> }
+    TensorDoc of TensorData {
+        name: String, shape: Vec<usize>, dtype: String, device: String,
+        #[serde(default, skip_serializing_if = "is_default")] view: Option<(u64, u64)>,
+    }
     SymbolDoc of Symbol { function: Option<String>, file: Option<String>, line: Option<u32> }
 }
 
@@ -73,7 +78,7 @@ pub(crate) struct SnapshotDoc {
     /// The lowest value and the blocks of each bucket.
     pub(super) sizes: Vec<(u64, f64)>,
     pub(super) lifetimes_ns: Vec<(u64, f64)>,
-    pub(super) home: HomeDoc,
+    pub(super) home: PathsDoc,
     pub(super) crates: CratesDoc,
     pub(super) modules: Vec<ModuleDoc>,
     pub(super) calls: Vec<CallDoc>,
@@ -118,16 +123,6 @@ pub(super) struct StackDoc {
     /// Bytes, their variance, blocks and their variance.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) allocated: [f64; 4],
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct TensorDoc {
-    pub(super) name: String,
-    pub(super) shape: Vec<usize>,
-    pub(super) dtype: String,
-    pub(super) device: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) view: Option<(u64, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,60 +1,76 @@
-//! A document back to its snapshot. Nothing in the file is trusted.
+//! Reads a snapshot from JSON. Nothing in the file is trusted.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::document::{self as doc, BufferDoc, ModuleDoc, SamplingDoc, SnapshotDoc, TensorDoc};
-use crate::engine::{Label, own};
-use crate::export::invalid;
-use crate::snapshot::estimate::{Amount, Sum};
-use crate::snapshot::{Buffer, Histogram, Program, Resolve, Sampling, Snapshot, TensorInfo};
+use super::document::{self as doc, BufferDoc, ModuleDoc, SamplingDoc, SnapshotDoc};
+use super::versioned::parse;
+use crate::engine::{Amount, Lazy, RecursionGuard, guarded};
+use crate::error::error_type;
+use crate::export::stacks::{Calls, StackReader};
+use crate::model::{Buffer, Histogram, Sampling, Snapshot, TensorInfo};
+use crate::symbols::{Program, SymbolStore};
 use crate::sys::Module;
 
-/// Above any real count of bytes or milliseconds, and low enough to subtract and to show as a date.
-const MOST_BYTES: u64 = 1 << 60;
+error_type! {
+    SnapshotError {
+        NoSuchRow(table: &'static str, index: usize) => InvalidData, "there is no {table} number {index}";
+        OutOfRange => InvalidData, "the snapshot's size or date is out of range";
+        BadWeight(weight: f32) => InvalidData, "a buffer has the weight {weight}";
+    }
+}
+
+/// Limits that are above any real size or date, and low enough that subtracting sizes and printing dates cannot
+/// overflow.
+const MAX_BYTES: u64 = 1 << 60;
 const LATEST_MS: u64 = 1 << 46;
 
-/// [`Snapshot::from_json`], with a source for the symbols that the file lacks.
-pub fn read_snapshot(bytes: &[u8], resolve: Resolve<'_>) -> io::Result<Snapshot> {
-    own(|| snapshot(super::parse(bytes, doc::SNAPSHOT)?, resolve))
+impl Snapshot {
+    /// Reads what [`write_json`](Self::write_json) or a [`Recorder`](crate::Recorder) wrote.
+    /// Frames that were written without symbols have a module and an offset.
+    ///
+    /// # Errors
+    /// If it is not a whole snapshot, or is of a later version.
+    pub fn from_json(bytes: &[u8]) -> io::Result<Self> {
+        Self::from_json_with(bytes, &mut SymbolStore::new(()))
+    }
+
+    /// As [`from_json`](Self::from_json), and takes the symbols that the file lacks from `symbols`.
+    pub fn from_json_with(bytes: &[u8], symbols: &mut SymbolStore) -> io::Result<Self> {
+        guarded(|guard| snapshot(guard, parse(bytes, doc::SNAPSHOT)?, symbols))
+    }
 }
 
-fn row<'a, T>(table: &'a [T], index: usize, what: &str) -> io::Result<&'a T> {
-    table.get(index).ok_or_else(|| invalid(format_args!("there is no {what} number {index}")))
+fn row<'a, T>(table: &'a [T], index: usize, name: &'static str) -> Result<&'a T, SnapshotError> {
+    table.get(index).ok_or(SnapshotError::NoSuchRow(name, index))
 }
 
-fn snapshot(doc: SnapshotDoc, resolve: Resolve<'_>) -> io::Result<Snapshot> {
-    if doc.bytes_in_use > MOST_BYTES || doc.unix_ms > LATEST_MS {
-        return Err(invalid("the snapshot's size or date is out of range"));
+fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore) -> io::Result<Snapshot> {
+    if doc.bytes_in_use > MAX_BYTES || doc.unix_ms > LATEST_MS {
+        return Err(SnapshotError::OutOfRange.into());
     }
     let module = |ModuleDoc { path, build_id, start, end, file_offset, bias }| {
         Arc::new(Module { path, build_id, code: start..end, file_offset, bias })
     };
-    let modules: Vec<Arc<Module>> = doc.modules.into_iter().map(module).collect();
-    let mut program = Program::new(doc.home.into(), doc.crates.into(), modules.clone());
-    for (key, call) in (0..).zip(doc.calls) {
-        let module = call.module.map(|index| row(&modules, index, "module")).transpose()?;
-        program.add_call(key, call.address, module, call.frames.into_iter().map(Into::into).collect(), resolve);
+    let modules = doc.modules.into_iter().map(module).collect();
+    let (program, mut calls) = (Program { paths: doc.home.into(), crates: doc.crates.into(), modules }, Calls::new());
+    symbols.set_paths(&program.paths);
+    for (id, call) in (0..).zip(doc.calls) {
+        let module = call.module.map(|index| row(&program.modules, index, "module")).transpose()?;
+        calls.insert(id, symbols.call(call.address, module, doc::all_into(&call.frames)));
     }
-
-    let (program, mut frames) = (Arc::new(program), 0);
-    let (mut stacks, mut allocated) = (Vec::new(), Vec::new());
+    let (mut reader, mut stacks, mut allocated) = (StackReader::new(guard, program, calls), Vec::new(), Vec::new());
     for stack in doc.stacks {
-        let [bytes, blocks] = [0, 2].map(|at| Sum { value: stack.allocated[at], variance: stack.allocated[at + 1] });
-        let stack = program.stack(stack.calls, &mut frames)?;
-        allocated.extend((blocks.value > 0.0).then(|| (stack.clone(), Amount { bytes, blocks })));
+        let (amount, stack) = (Amount::from_array(stack.allocated), reader.stack(&stack.calls)?);
+        allocated.extend((amount.blocks.value > 0.0).then(|| (stack.clone(), amount)));
         stacks.push(stack);
     }
-
-    let tensor = |TensorDoc { name, shape, dtype, device, view }| {
-        TensorInfo(Arc::new(Label { name, shape, dtype, device, view, ..Label::default() }))
-    };
-    let tensors: Vec<TensorInfo> = doc.tensors.into_iter().map(tensor).collect();
-    let buffers = |buffers: Vec<BufferDoc>, external: bool| -> io::Result<Vec<Buffer>> {
+    let tensors: Vec<TensorInfo> = doc.tensors.into_iter().map(|tensor| TensorInfo(Arc::new(tensor.into()))).collect();
+    let buffers = |buffers: Vec<BufferDoc>, external: bool| -> Result<Vec<Buffer>, SnapshotError> {
         let buffer = |buffer: BufferDoc| {
             if !(1.0..=f32::MAX).contains(&buffer.weight) {
-                return Err(invalid(format_args!("a buffer has the weight {}", buffer.weight)));
+                return Err(SnapshotError::BadWeight(buffer.weight));
             }
             Ok(Buffer {
                 address: buffer.address,
@@ -91,10 +107,10 @@ fn snapshot(doc: SnapshotDoc, resolve: Resolve<'_>) -> io::Result<Snapshot> {
         external: buffers(doc.external, true)?,
         handles: buffers(doc.handles, true)?,
         allocated,
-        sizes: Histogram::from_weights(doc.sizes.into_iter()),
-        lifetimes: Histogram::from_weights(doc.lifetimes_ns.into_iter()),
-        program: Some(program),
-        sites: OnceLock::new(),
-        all_sites: OnceLock::new(),
+        sizes: Histogram::from_weights(guard, doc.sizes.into_iter()),
+        lifetimes: Histogram::from_weights(guard, doc.lifetimes_ns.into_iter()),
+        program: Some(reader.program),
+        sites: Lazy::default(),
+        all_sites: Lazy::default(),
     })
 }

@@ -1,11 +1,18 @@
 //! Reports, sites and suspects as JSON. These are written and never read.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::document::{DeviceDoc, OverheadDoc, StatsDoc, all_into};
-use crate::snapshot::{AgeBin, Estimate, Frame, Listing, Report, Site, Suspect, TagTotal, TensorInfo};
+use super::versioned::Versioned;
+use crate::analysis::{AgeBin, Listing, Report, Suspect};
+use crate::engine::guarded;
+use crate::export::emit;
+use crate::model::{Estimate, Site, TagTotal, TensorInfo};
+use crate::symbols::Frame;
 
 fn estimate(estimate: Estimate) -> Value {
     json!({ "value": estimate.value, "std_error": estimate.std_error })
@@ -25,31 +32,33 @@ fn tensor(tensor: &TensorInfo) -> Value {
     json!({ "name": tensor.name(), "shape": tensor.shape(), "dtype": tensor.dtype(), "device": tensor.device() })
 }
 
-fn list<T>(items: &[T], each: impl Fn(&T) -> Value) -> Value {
-    items.iter().map(each).collect()
-}
-
-/// A site, with its whole stack.
-pub fn site_json(site: &Site) -> Value {
+fn site_json(site: &Site) -> Value {
     json!({
         "live_bytes": estimate(site.live_bytes()),
         "live_blocks": estimate(site.live_blocks()),
         "allocated_bytes": estimate(site.allocated_bytes()),
         "allocated_blocks": estimate(site.allocated_blocks()),
         "oldest_seconds": site.oldest_age().map(|age| age.as_secs_f64()),
-        "tensors": list(site.tensors(), tensor),
+        "tensors": Value::from_iter(site.tensors().iter().map(tensor)),
         "location": site.stack.headline().map(frame),
-        "frames": list(site.frames(), frame),
+        "frames": Value::from_iter(site.frames().iter().map(frame)),
     })
 }
 
-/// A suspect, with its site.
-pub fn suspect_json(suspect: &Suspect) -> Value {
-    json!({
-        "bytes_per_second": estimate(suspect.bytes_per_second()),
-        "external": suspect.is_external(),
-        "site": site_json(suspect.site()),
-    })
+/// As in a `heaptally-report` document.
+impl Serialize for Suspect {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (rate, external) = (self.bytes_per_second(), self.is_external());
+        guarded(|_| json!({ "bytes_per_second": estimate(rate), "external": external, "site": self.site() }))
+            .serialize(serializer)
+    }
+}
+
+/// As in a `heaptally-report` document, with the whole stack.
+impl Serialize for Site {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        guarded(|_| site_json(self)).serialize(serializer)
+    }
 }
 
 fn age_bin(bin: &AgeBin) -> Value {
@@ -63,10 +72,10 @@ fn age_bin(bin: &AgeBin) -> Value {
 }
 
 fn listing(listing: &Listing) -> Value {
-    json!({ "ages": list(&listing.ages, age_bin), "details": list(&listing.details, site_json) })
+    json!({ "ages": Value::from_iter(listing.ages.iter().map(age_bin)), "details": listing.details })
 }
 
-pub(super) fn report_json(report: &Report) -> Value {
+fn report_json(report: &Report) -> Value {
     let tag = |tag: &TagTotal| json!({ "name": tag.name, "live_bytes": estimate(tag.live_bytes), "live_blocks": estimate(tag.live_blocks) });
     let fragmentation = report
         .fragmentation()
@@ -79,12 +88,33 @@ pub(super) fn report_json(report: &Report) -> Value {
         "fragmentation": fragmentation,
         "resident_bytes": report.resident_bytes(),
         "growth_outside_heap": report.growth_outside_heap(),
-        "suspects": list(report.suspects(), suspect_json),
-        "ages": list(report.ages(), age_bin),
-        "details": list(report.details(), site_json),
-        "tags": list(&report.tags(), tag),
+        "suspects": report.suspects(),
+        "ages": Value::from_iter(report.ages().iter().map(age_bin)),
+        "details": report.details(),
+        "tags": Value::from_iter(report.tags().iter().map(tag)),
         "devices": all_into::<_, DeviceDoc>(report.devices()),
         "external": listing(report.external()),
         "handles": listing(report.handles()),
     })
+}
+
+impl Report {
+    /// Writes the report as one line of JSON. Its snapshot is left out.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// heaptally::install!();
+    ///
+    /// # fn main() -> std::io::Result<()> {
+    /// let logger = heaptally::Logger::every(Duration::from_secs(10));
+    /// logger.start(|report| drop(report.write_json(std::io::stdout())))?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `writer`.
+    pub fn write_json(&self, writer: impl Write) -> io::Result<()> {
+        emit(writer, |out, _| Versioned::new("heaptally-report", report_json(self)).write(out))
+    }
 }

@@ -1,38 +1,41 @@
-//! A snapshot to its document.
+//! Writes `Stats` and snapshots as JSON.
 
+use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::Versioned;
-use super::document::{self as doc, BufferDoc, CallDoc, ModuleDoc, SamplingDoc, SnapshotDoc, StackDoc, TensorDoc};
-use crate::engine::Label;
-use crate::export::numbering::Numbering;
-use crate::export::since_epoch;
-use crate::snapshot::{Buffer, Histogram, Program, Sampling, Snapshot, Stack, Symbol, Symbols, TensorInfo};
+use indexmap::{IndexMap, IndexSet};
+
+use super::document::{self as doc, BufferDoc, CallDoc, ModuleDoc, SamplingDoc, SnapshotDoc, StackDoc, StatsDoc};
+use super::versioned::Versioned;
+use crate::engine::RecursionGuard;
+use crate::export::{emit, since_epoch};
+use crate::model::{Buffer, Histogram, Sampling, Snapshot, Stats, TensorInfo, number};
+use crate::symbols::{Call, Resolve, Stack, StackExporter, Symbol, Symbols};
 use crate::sys::Module;
 
+/// The document's tables, which are filled as buffers refer to them.
 struct Tables<'a> {
-    program: &'a Program,
-    modules: Numbering<&'a Module, ModuleDoc>,
-    calls: Numbering<u64, CallDoc>,
-    stacks: Numbering<*const Stack, StackDoc>,
-    tags: Numbering<Arc<str>, Arc<str>>,
-    tensors: Numbering<(TensorInfo, Option<(u64, u64)>), TensorDoc>,
+    exporter: StackExporter<'a>,
+    modules: IndexSet<Arc<Module>>,
+    /// Calls and stacks are keyed by the address of their `Arc`.
+    calls: IndexMap<usize, CallDoc>,
+    stacks: IndexMap<usize, StackDoc>,
+    tags: IndexSet<Arc<str>>,
+    /// Labels that differ only in their view are equal, so the view is part of the key.
+    tensors: IndexSet<(TensorInfo, Option<(u64, u64)>)>,
 }
 
-/// Use it inside `own`.
-pub(crate) fn document(snapshot: &Snapshot, symbols: Symbols) -> Versioned<SnapshotDoc> {
-    let program = snapshot.program(symbols);
-    let (modules, calls, stacks, tags, tensors) = Default::default();
-    let mut tables = Tables { program: &program, modules, calls, stacks, tags, tensors };
-    if let Some(first) = program.modules.first() {
-        tables.modules.number(first, |_| module(first));
-    }
+pub(crate) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Resolve) -> Versioned<SnapshotDoc> {
+    let exporter = StackExporter::new(guard, snapshot.program.clone(), resolve);
+    let (program, (calls, stacks, tags, tensors)) = (exporter.program.clone(), Default::default());
+    // The executable comes first, even if no stack is in it.
+    let modules = program.modules.iter().take(1).cloned().collect();
+    let mut tables = Tables { exporter, modules, calls, stacks, tags, tensors };
     let [buffers, external, handles] = [&snapshot.buffers, &snapshot.external, &snapshot.handles]
         .map(|buffers| buffers.iter().map(|buffer| tables.buffer(buffer)).collect());
     for (stack, amount) in &snapshot.allocated {
         let index = tables.stack(stack);
-        let (bytes, blocks) = (amount.bytes, amount.blocks);
-        tables.stacks.rows[index].allocated = [bytes.value, bytes.variance, blocks.value, blocks.variance];
+        tables.stacks[index].allocated = amount.to_array();
     }
     let buckets = |histogram: &Histogram| histogram.buckets().map(|(range, blocks)| (*range.start(), blocks)).collect();
     let body = SnapshotDoc {
@@ -52,13 +55,13 @@ pub(crate) fn document(snapshot: &Snapshot, symbols: Symbols) -> Versioned<Snaps
         devices: doc::all_into(&snapshot.devices),
         sizes: buckets(&snapshot.sizes),
         lifetimes_ns: buckets(&snapshot.lifetimes),
-        home: program.home().clone().into(),
+        home: program.paths.clone().into(),
         crates: program.crates.clone().into(),
-        modules: tables.modules.rows,
-        calls: tables.calls.rows,
-        stacks: tables.stacks.rows,
-        tags: tables.tags.rows,
-        tensors: tables.tensors.rows,
+        modules: tables.modules.iter().map(|it| module(it)).collect(),
+        calls: tables.calls.into_values().collect(),
+        stacks: tables.stacks.into_values().collect(),
+        tags: tables.tags.into_iter().collect(),
+        tensors: tables.tensors.iter().map(|(tensor, _)| (*tensor.0).clone().into()).collect(),
         buffers,
         external,
         handles,
@@ -73,18 +76,6 @@ fn module(module: &Module) -> ModuleDoc {
 
 impl Tables<'_> {
     fn buffer(&mut self, buffer: &Buffer) -> BufferDoc {
-        let tensor = buffer.tensor.as_ref().map(|tensor| {
-            self.tensors.number((tensor.clone(), tensor.0.view), |_| {
-                let Label { name, shape, dtype, device, view, .. } = &*tensor.0;
-                TensorDoc {
-                    name: name.clone(),
-                    shape: shape.clone(),
-                    dtype: dtype.clone(),
-                    device: device.clone(),
-                    view: *view,
-                }
-            })
-        });
         BufferDoc {
             address: buffer.address,
             size: buffer.size,
@@ -92,31 +83,65 @@ impl Tables<'_> {
             weight: buffer.weight,
             thread: buffer.thread,
             stack: self.stack(&buffer.stack),
-            tag: buffer.tag.as_ref().map(|tag| self.tags.number(tag.clone(), |_| tag.clone())),
-            tensor,
+            tag: buffer.tag.as_ref().map(|tag| self.tags.insert_full(tag.clone()).0),
+            tensor: buffer.tensor.as_ref().map(|tensor| self.tensors.insert_full((tensor.clone(), tensor.0.view)).0),
             seen_at_label: buffer.seen_at_label,
         }
     }
 
     fn stack(&mut self, stack: &Arc<Stack>) -> usize {
-        let Self { program, modules, calls, stacks, .. } = self;
-        let call = |&key: &u64| {
-            calls.number(key, |_| {
-                let frames = program.call(key);
-                let symbols = frames.iter().map(|frame| frame.0.symbol.clone());
-                let place = frames.first().map(|frame| &*frame.0);
-                CallDoc {
-                    address: place.map_or(0, |frame| frame.address),
-                    module: place
-                        .and_then(|frame| frame.module.as_deref())
-                        .map(|it| modules.number(it, |_| module(it))),
-                    frames: symbols.filter(|symbol| *symbol != Symbol::default()).map(Into::into).collect(),
-                }
-            }) as u64
+        let Self { exporter, modules, calls, stacks, .. } = self;
+        let mut call_doc = |call: &Call| {
+            let symbols = call.iter().map(|frame| frame.0.symbol.clone()).filter(|symbol| *symbol != Symbol::default());
+            let module = call[0].0.module.clone().map(|module| modules.insert_full(module).0);
+            CallDoc { address: call[0].0.address, module, frames: symbols.map(Into::into).collect() }
         };
-        stacks.number(Arc::as_ptr(stack), |_| StackDoc {
-            calls: stack.addresses().iter().map(call).collect(),
-            allocated: [0.0; 4],
+        let call = |call: &Call| number(calls, Arc::as_ptr(call).addr(), |_| call_doc(call)) as u64;
+        number(stacks, Arc::as_ptr(stack).addr(), |_| {
+            let calls = exporter.export(stack).stored.iter().flat_map(|(_, calls)| calls).map(call).collect();
+            StackDoc { calls, allocated: [0.0; 4] }
         })
+    }
+}
+
+impl Stats {
+    /// Writes the counters as one line of JSON.
+    ///
+    /// ```
+    /// let mut json = Vec::new();
+    /// heaptally::stats().write_json(&mut json)?;
+    /// assert!(json.starts_with(br#"{"format":"heaptally-stats","version":1,"num_allocs":"#));
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `writer`.
+    pub fn write_json(&self, writer: impl Write) -> io::Result<()> {
+        emit(writer, |out, _| Versioned::new("heaptally-stats", StatsDoc::from(*self)).write(out))
+    }
+}
+
+impl Snapshot {
+    /// Writes all of the snapshot as one line of JSON, which the `heaptally` command opens.
+    ///
+    /// ```
+    /// use heaptally::Snapshot;
+    /// use heaptally::export::Symbols;
+    ///
+    /// heaptally::install!();
+    ///
+    /// # fn main() -> std::io::Result<()> {
+    /// let data = std::hint::black_box(vec![0_u8; 1 << 20]);
+    /// let mut json = Vec::new();
+    /// heaptally::snapshot().write_json(&mut json, Symbols::Resolve)?;
+    /// assert_eq!(Snapshot::from_json(&json)?.sites()[0].live_bytes().value, 1048576.0);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `writer`.
+    pub fn write_json(&self, writer: impl Write, symbols: Symbols) -> io::Result<()> {
+        emit(writer, |out, guard| document(guard, self, symbols.resolver()).write(out))
     }
 }

@@ -1,12 +1,10 @@
 //! Arrays, and ND4J's way to lay them out.
 
-use std::io;
-
 use super::DType;
-use crate::export::invalid;
+use super::error::{Built, Decoded, FrameError, WriteError};
 
 /// The most dimensions that ND4J allows.
-const MOST_DIMENSIONS: usize = 32;
+const MAX_DIMENSIONS: usize = 32;
 const ROW_MAJOR: i64 = b'c' as i64;
 const EMPTY: i64 = 8;
 
@@ -92,10 +90,10 @@ fn elements(shape: &[usize]) -> Option<usize> {
 
 impl Array {
     /// The shape as ND4J keeps it, `[rank, sizes.., strides.., flags, 1, order]`, and the big-endian elements.
-    pub(super) fn flatten(&self) -> Result<(Vec<i64>, Vec<u8>), String> {
+    pub(super) fn flatten(&self) -> Built<(Vec<i64>, Vec<u8>)> {
         let Self { shape, values } = self;
-        if elements(shape) != Some(values.len()) || shape.len() > MOST_DIMENSIONS {
-            return Err(format!("an array of shape {shape:?} cannot have {} elements", values.len()));
+        if elements(shape) != Some(values.len()) || shape.len() > MAX_DIMENSIONS {
+            return Err(WriteError::BadShape(shape.clone(), values.len()));
         }
         let mut info = vec![shape.len() as i64];
         if shape.is_empty() {
@@ -108,17 +106,17 @@ impl Array {
     }
 
     /// The error is `Unsupported` if the elements are not numbers.
-    pub(super) fn unflatten(info: &[i64], bytes: &[u8], dtype: DType, big_endian: bool) -> io::Result<Self> {
+    pub(super) fn unflatten(info: &[i64], bytes: &[u8], dtype: DType, big_endian: bool) -> Decoded<Self> {
         let width = match dtype {
             DType::BOOL | DType::INT8 | DType::UINT8 | DType::QINT8 => 1,
             DType::HALF | DType::BFLOAT16 | DType::INT16 | DType::UINT16 | DType::QINT16 => 2,
             DType::FLOAT | DType::INT32 | DType::UINT32 => 4,
             DType::DOUBLE | DType::INT64 | DType::UINT64 => 8,
-            _ => return Err(io::ErrorKind::Unsupported.into()),
+            _ => return Err(FrameError::Unsupported),
         };
-        let misfit = || invalid(format_args!("an array's shape does not fit its {} bytes", bytes.len()));
+        let misfit = || FrameError::BadShape(bytes.len());
         let sizes: Vec<usize> = info.iter().map_while(|&number| usize::try_from(number).ok()).collect();
-        let rank = *sizes.first().filter(|&&rank| rank <= MOST_DIMENSIONS).ok_or_else(misfit)?;
+        let rank = *sizes.first().filter(|&&rank| rank <= MAX_DIMENSIONS).ok_or_else(misfit)?;
         let (mut shape, strides) =
             sizes.get(1..=2 * rank).map(|it| (it[..rank].to_vec(), &it[rank..])).ok_or_else(misfit)?;
         if rank == 0 && bytes.is_empty() {

@@ -1,17 +1,15 @@
-//! A frame's two buffers to values. The numbers are the schema's slots.
+//! Decodes a frame's header and content. Fields are read by their slot numbers in ND4J's schema.
 
-use std::io::{self, ErrorKind};
-
+use super::codes::info;
+use super::error::{Decoded, FrameError};
 use super::table::{Buffer, Table};
-use super::types::info;
 use super::{
     Array, Bins, Content, DType, Event, Graph, HardwareState, Histogram, Info, Numbers, Op, Stamp, Subtype,
     SummaryStatistics, VarType, Variable,
 };
-use crate::export::invalid;
 
 /// `None` for the marker.
-pub(super) fn info(header: &[u8], content: &[u8]) -> io::Result<Option<Info>> {
+pub(super) fn info(header: &[u8], content: &[u8]) -> Decoded<Option<Info>> {
     let buffer = Buffer::new(content);
     Ok(Some(match Buffer::new(header).root()?.number(0)? {
         info::GRAPH => Info::Graph(graph(buffer.root()?)?),
@@ -21,7 +19,7 @@ pub(super) fn info(header: &[u8], content: &[u8]) -> io::Result<Option<Info>> {
     }))
 }
 
-fn graph(table: Table<'_>) -> io::Result<Graph> {
+fn graph(table: Table<'_>) -> Decoded<Graph> {
     Ok(Graph {
         inputs: table.strings(0)?,
         outputs: table.strings(2)?,
@@ -30,7 +28,7 @@ fn graph(table: Table<'_>) -> io::Result<Graph> {
     })
 }
 
-fn variable(table: Table<'_>) -> io::Result<Variable> {
+fn variable(table: Table<'_>) -> Decoded<Variable> {
     Ok(Variable {
         id: table.table(0, |pair| Ok((pair.number(0)?, pair.number(1)?)))?,
         name: table.string(1)?.unwrap_or_default(),
@@ -45,13 +43,13 @@ fn variable(table: Table<'_>) -> io::Result<Variable> {
         gradient_variable: table.string(10)?,
         ui_label_extra: table.string(11)?,
         constant_value: match table.table(12, array) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => None,
+            Err(FrameError::Unsupported) => None,
             other => other?,
         },
     })
 }
 
-fn op(table: Table<'_>) -> io::Result<Op> {
+fn op(table: Table<'_>) -> Decoded<Op> {
     Ok(Op {
         name: table.string(0)?.unwrap_or_default(),
         op_name: table.string(1)?.unwrap_or_default(),
@@ -62,7 +60,7 @@ fn op(table: Table<'_>) -> io::Result<Op> {
     })
 }
 
-pub(super) fn event(offset: u64, header: &[u8], content: &[u8]) -> io::Result<Event> {
+pub(super) fn event(offset: u64, header: &[u8], content: &[u8]) -> Decoded<Event> {
     let header = Buffer::new(header);
     let header = header.root()?;
     let stamp = Stamp {
@@ -77,7 +75,7 @@ pub(super) fn event(offset: u64, header: &[u8], content: &[u8]) -> io::Result<Ev
     let event_type = header.number(0)?;
     let content = match known_content(event_type, &Buffer::new(content)) {
         // Another writer may have a table of its own for an image or a timing.
-        Err(error) if error.kind() == ErrorKind::Unsupported || matches!(event_type, 5 | 7) => {
+        Err(error) if matches!(error, FrameError::Unsupported) || matches!(event_type, 5 | 7) => {
             Content::Other(event_type, content.to_vec())
         }
         other => other?,
@@ -85,9 +83,9 @@ pub(super) fn event(offset: u64, header: &[u8], content: &[u8]) -> io::Result<Ev
     Ok(Event { offset, name_index: header.number(2)?, stamp, content })
 }
 
-fn known_content(event_type: i8, buffer: &Buffer<'_>) -> io::Result<Content> {
+fn known_content(event_type: i8, buffer: &Buffer<'_>) -> Decoded<Content> {
     if !(0..=8).contains(&event_type) {
-        return Err(ErrorKind::Unsupported.into());
+        return Err(FrameError::Unsupported);
     }
     let table = buffer.root()?;
     Ok(match event_type {
@@ -117,12 +115,12 @@ fn known_content(event_type: i8, buffer: &Buffer<'_>) -> io::Result<Content> {
     })
 }
 
-fn array(table: Table<'_>) -> io::Result<Array> {
+fn array(table: Table<'_>) -> Decoded<Array> {
     let (info, bytes) = (table.numbers(0)?.unwrap_or_default(), table.numbers(1)?.unwrap_or_default());
     Array::unflatten(&info, &bytes, DType(table.number(2)?), table.number::<i8>(3)? == 1)
 }
 
-fn histogram(table: Table<'_>) -> io::Result<Histogram> {
+fn histogram(table: Table<'_>) -> Decoded<Histogram> {
     let counts = table.table(3, array)?.map_or(Numbers::F64(Vec::new()), |counts| counts.values);
     let edges = table.table(2, array)?.map(|edges| edges.values.to_f64()).unwrap_or_default();
     let bins = match (table.number::<i8>(0)?, edges.as_slice()) {
@@ -132,10 +130,8 @@ fn histogram(table: Table<'_>) -> io::Result<Histogram> {
             let (lower, upper) = edges.split_at(counts.len());
             Bins::Custom { lower: lower.to_vec(), upper: upper.to_vec() }
         }
-        (1 | 2, _) => {
-            return Err(invalid(format_args!("a histogram has {} bins and {} edges", counts.len(), edges.len())));
-        }
-        _ => return Err(ErrorKind::Unsupported.into()),
+        (1 | 2, _) => return Err(FrameError::BadEdges(counts.len(), edges.len())),
+        _ => return Err(FrameError::Unsupported),
     };
     Ok(Histogram { bins, counts })
 }

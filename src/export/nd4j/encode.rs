@@ -1,12 +1,12 @@
-//! Values to a frame's buffers. Fields are listed in the schema's order, and an error is its cause.
+//! Encodes a frame's header and content. A table's fields are listed in the order of ND4J's schema.
 
 use flatbuffers::{FlatBufferBuilder, Push, UnionWIPOffset, WIPOffset, field_index_to_field_offset};
 
-use super::frames::MOST_CONTENT;
+use super::error::{Built, WriteError};
+use super::frames::MAX_CONTENT;
 use super::{Array, Bins, Content, Graph, Histogram, Numbers, Op, Stamp, Variable};
 
 type Offset = WIPOffset<UnionWIPOffset>;
-type Built<T> = Result<T, String>;
 
 /// One slot of a table.
 #[derive(Clone, Copy)]
@@ -70,15 +70,13 @@ pub(super) fn content(content: &Content) -> Built<Vec<u8>> {
     if let Content::Other(event_type, bytes) = content {
         // What the reader would refuse must not get into the file.
         super::decode::event(0, &event_header(*event_type, 0, &Stamp::now(0, 0))?, bytes)
-            .map_err(|error| error.to_string())?;
+            .map_err(WriteError::Unreadable)?;
         return Ok(bytes.clone());
     }
     buffer(|out| {
         let fields = match content {
             Content::Name { index, name } => vec![I32(*index), To(out.string(name)?)],
-            Content::Scalar(array) if array.values.len() != 1 => {
-                return Err(format!("a scalar cannot have {} elements", array.values.len()));
-            }
+            Content::Scalar(array) if array.values.len() != 1 => return Err(WriteError::NotScalar(array.values.len())),
             Content::Scalar(array) | Content::Array(array) | Content::Image(array) | Content::OpTiming(array) => {
                 return out.array(array);
             }
@@ -114,10 +112,10 @@ impl Builder {
         self.0.end_table(start).as_union_value()
     }
 
-    /// The builder would panic at 2 GiB.
+    /// Fails if `bytes` more would make the frame too large. The builder itself would panic at 2 GiB.
     fn reserve(&self, bytes: usize) -> Built<()> {
-        if self.0.unfinished_data().len().saturating_add(bytes) > MOST_CONTENT {
-            return Err(format!("a frame cannot be more than {} MiB", MOST_CONTENT >> 20));
+        if self.0.unfinished_data().len().saturating_add(bytes) > MAX_CONTENT {
+            return Err(WriteError::TooLarge);
         }
         Ok(())
     }
@@ -156,17 +154,13 @@ impl Builder {
         let count = counts.len();
         let (kind, edges, labels): (i8, Option<Array>, &[String]) = match bins {
             Bins::Discrete { labels } if labels.is_empty() || labels.len() == count => (0, None, labels),
-            Bins::Discrete { labels } => return Err(format!("{count} bins cannot have {} labels", labels.len())),
+            Bins::Discrete { labels } => return Err(WriteError::BadLabels(count, labels.len())),
             &Bins::EqualSpacing { min, max } if max > min => (1, Some(Numbers::F64(vec![min, max]).into()), &[]),
-            Bins::EqualSpacing { min, max } => {
-                return Err(format!("a histogram's max, {max}, is not above its min, {min}"));
-            }
+            &Bins::EqualSpacing { min, max } => return Err(WriteError::BadRange(min, max)),
             Bins::Custom { lower, upper } if lower.len() == count && upper.len() == count => {
                 (2, Some(Array { shape: vec![2, count], values: Numbers::F64([&lower[..], upper].concat()) }), &[])
             }
-            Bins::Custom { lower, upper } => {
-                return Err(format!("{count} bins cannot have {} lower and {} upper edges", lower.len(), upper.len()));
-            }
+            Bins::Custom { lower, upper } => return Err(WriteError::BadEdges(count, lower.len(), upper.len())),
         };
         let (edges, counts) = (self.optional(edges.as_ref(), Self::array)?, self.array(&counts.clone().into())?);
         Ok(vec![I8(kind), I32(count as i32), edges, To(counts), self.strings(labels)?])

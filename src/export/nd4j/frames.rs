@@ -2,13 +2,14 @@
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
+use super::error::{Decoded, FrameError, ReadError};
 use super::{Event, Info, decode};
-use crate::engine::own;
-use crate::export::invalid;
+use crate::engine::{RecursionGuard, guarded};
 
-/// Real headers take under 100 bytes. With no magic number, this is what tells a log from another file.
-pub(super) const MOST_HEADER: usize = 64 << 10;
-pub(super) const MOST_CONTENT: usize = 1 << 30;
+/// Real headers take under 100 bytes. The format has no magic number, so this limit is what tells a log from
+/// another file.
+pub(super) const MAX_HEADER: usize = 64 << 10;
+pub(super) const MAX_CONTENT: usize = 1 << 30;
 
 /// Where reading stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,37 +43,42 @@ pub struct Events {
     pub end: End,
 }
 
-pub(super) struct Frames<R> {
+pub(super) struct Frames<'a, R> {
+    guard: &'a RecursionGuard,
     reader: BufReader<R>,
     length: u64,
     pub(super) end: End,
 }
 
-impl<R: Read + Seek> Frames<R> {
+impl<'a, R: Read + Seek> Frames<'a, R> {
     /// Reads what the log holds now from `offset`, and not what is added meanwhile.
-    pub(super) fn new(mut reader: R, offset: u64) -> io::Result<Self> {
-        let length = reader.seek(SeekFrom::End(0))?;
+    pub(super) fn new(guard: &'a RecursionGuard, mut reader: R, offset: u64) -> io::Result<Self> {
+        let length = guard.suspend(|| reader.seek(SeekFrom::End(0)))?;
         if offset > length {
-            return Err(invalid(format_args!("offset {offset} is past the end of the log, at {length}")));
+            return Err(ReadError::PastEnd(offset, length).into());
         }
-        reader.seek(SeekFrom::Start(offset))?;
-        Ok(Self { reader: BufReader::new(reader), length, end: End { offset, torn_bytes: 0 } })
+        guard.suspend(|| reader.seek(SeekFrom::Start(offset)))?;
+        Ok(Self { guard, reader: BufReader::new(reader), length, end: End { offset, torn_bytes: 0 } })
+    }
+
+    /// The reader may be the program's own type, so what it allocates counts as the program's.
+    fn read_exact(&mut self, bytes: &mut [u8]) -> io::Result<()> {
+        self.guard.suspend(|| self.reader.read_exact(bytes))
     }
 
     /// Decodes the next frame from its offset, header and content. `None` after the last whole one.
-    pub(super) fn next<T>(&mut self, decode: impl FnOnce(u64, &[u8], &[u8]) -> io::Result<T>) -> io::Result<Option<T>> {
+    pub(super) fn next<T>(&mut self, decode: impl FnOnce(u64, &[u8], &[u8]) -> Decoded<T>) -> io::Result<Option<T>> {
         let (offset, left) = (self.end.offset, self.length - self.end.offset);
-        let damaged =
-            |cause: &dyn std::fmt::Display| invalid(format_args!("no valid ND4J frame at offset {offset}: {cause}"));
+        let damaged = |cause: FrameError| io::Error::from(ReadError::BadFrame(offset, cause));
         let mut lengths = [[0; 4]; 2];
-        self.reader.read_exact(&mut lengths.as_flattened_mut()[..left.min(8) as usize])?;
-        // The bytes that are there already say how long the frame is at least.
+        self.read_exact(&mut lengths.as_flattened_mut()[..left.min(8) as usize])?;
+        // If the lengths are cut short, their leading bytes still give a lower bound, since they are big-endian.
         let [header, content] = lengths.map(|length| u32::from_be_bytes(length) as usize);
-        if header > MOST_HEADER || (header == 0 && left >= 4) {
-            return Err(damaged(&format_args!("its header's length is {header} bytes")));
+        if header > MAX_HEADER || (header == 0 && left >= 4) {
+            return Err(damaged(FrameError::HeaderLength(header)));
         }
-        if content > MOST_CONTENT {
-            return Err(damaged(&format_args!("its content's length is {content} bytes, and the limit is 1 GiB")));
+        if content > MAX_CONTENT {
+            return Err(damaged(FrameError::ContentLength(content)));
         }
         let size = (8 + header + content) as u64;
         if size > left {
@@ -80,10 +86,10 @@ impl<R: Read + Seek> Frames<R> {
             return Ok(None);
         }
         let mut bytes = Vec::new();
-        own(|| bytes.try_reserve_exact(header + content))?;
+        bytes.try_reserve_exact(header + content)?;
         bytes.resize(header + content, 0);
-        self.reader.read_exact(&mut bytes)?;
-        let value = own(|| decode(offset, &bytes[..header], &bytes[header..])).map_err(|error| damaged(&error))?;
+        self.read_exact(&mut bytes)?;
+        let value = decode(offset, &bytes[..header], &bytes[header..]).map_err(damaged)?;
         self.end.offset += size;
         Ok(Some(value))
     }
@@ -92,7 +98,7 @@ impl<R: Read + Seek> Frames<R> {
         let mut infos = Vec::new();
         loop {
             match self.next(|_, header, content| decode::info(header, content))? {
-                Some(Some(info)) => own(|| infos.push(info)),
+                Some(Some(info)) => infos.push(info),
                 last => return Ok(StaticBlock { infos, has_marker: last.is_some(), end: self.end }),
             }
         }
@@ -104,7 +110,7 @@ impl<R: Read + Seek> Frames<R> {
 /// # Errors
 /// If a whole frame is damaged, and those of `log`. A last frame that is cut short is no error.
 pub fn read_static(log: impl Read + Seek) -> io::Result<StaticBlock> {
-    Frames::new(log, 0)?.static_block()
+    guarded(|guard| Frames::new(guard, log, 0)?.static_block())
 }
 
 /// Reads the events from `offset`: zero for all, or the `end.offset` of an earlier call.
@@ -112,12 +118,14 @@ pub fn read_static(log: impl Read + Seek) -> io::Result<StaticBlock> {
 /// # Errors
 /// As [`read_static`].
 pub fn read_events(log: impl Read + Seek, offset: u64) -> io::Result<Events> {
-    let (mut frames, mut events) = (Frames::new(log, offset)?, Vec::new());
-    if offset == 0 && !frames.static_block()?.has_marker {
-        return Ok(Events { events, end: End { offset: 0, ..frames.end } });
-    }
-    while let Some(event) = frames.next(decode::event)? {
-        own(|| events.push(event));
-    }
-    Ok(Events { events, end: frames.end })
+    guarded(|guard| {
+        let (mut frames, mut events) = (Frames::new(guard, log, offset)?, Vec::new());
+        if offset == 0 && !frames.static_block()?.has_marker {
+            return Ok(Events { events, end: End { offset: 0, ..frames.end } });
+        }
+        while let Some(event) = frames.next(decode::event)? {
+            events.push(event);
+        }
+        Ok(Events { events, end: frames.end })
+    })
 }

@@ -27,17 +27,18 @@
 //! ```
 
 mod array;
+mod codes;
+mod convert;
 mod decode;
 mod encode;
+mod error;
 mod frames;
 mod table;
 mod types;
 mod writer;
 
 pub use array::{Array, Numbers};
+pub use codes::{DType, Subtype, VarType};
 pub use frames::{End, Events, StaticBlock, read_events, read_static};
-pub use types::{
-    Bins, Content, DType, Event, Graph, HardwareState, Histogram, Info, Op, Stamp, Subtype, SummaryStatistics, VarType,
-    Variable,
-};
+pub use types::{Bins, Content, Event, Graph, HardwareState, Histogram, Info, Op, Stamp, SummaryStatistics, Variable};
 pub use writer::LogWriter;

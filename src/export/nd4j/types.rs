@@ -2,52 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Array, Numbers};
-
-/// Defines one of the schema's enums. A value that it does not name is kept.
-macro_rules! codes {
-    ($($(#[$doc:meta])* $type:ident { $($name:ident = $code:literal),* })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub struct $type(pub i8);
-
-        #[allow(missing_docs, reason = "the schema's own names")]
-        impl $type {
-            $(pub const $name: Self = Self($code);)*
-
-            /// The schema's name for it.
-            pub fn name(self) -> Option<&'static str> {
-                match self.0 {
-                    $($code => Some(stringify!($name)),)*
-                    _ => None,
-                }
-            }
-        }
-    )*};
-}
-
-codes! {
-    /// What an event is about.
-    Subtype {
-        NONE = 0, EVALUATION = 1, LOSS = 2, LEARNING_RATE = 3, TUNING_METRIC = 4, PERFORMANCE = 5, PROFILING = 6,
-        FEATURE_LABEL = 7, PREDICTION = 8, USER_CUSTOM = 9
-    }
-    /// A variable's part in the graph.
-    VarType { VARIABLE = 0, CONSTANT = 1, ARRAY = 2, PLACEHOLDER = 3, SEQUENCE = 4 }
-    /// An element type.
-    DType {
-        INHERIT = 0, BOOL = 1, FLOAT8 = 2, HALF = 3, HALF2 = 4, FLOAT = 5, DOUBLE = 6, INT8 = 7, INT16 = 8, INT32 = 9,
-        INT64 = 10, UINT8 = 11, UINT16 = 12, UINT32 = 13, UINT64 = 14, QINT8 = 15, QINT16 = 16, BFLOAT16 = 17,
-        UTF8 = 50, UTF16 = 51, UTF32 = 52
-    }
-}
-
-/// The kinds of static frame.
-pub(super) mod info {
-    pub(in super::super) const GRAPH: i8 = 0;
-    pub(in super::super) const SYSTEM: i8 = 1;
-    pub(in super::super) const START_EVENTS: i8 = 2;
-}
+use super::{Array, DType, Numbers, Subtype, VarType};
 
 /// A frame before the marker.
 #[derive(Clone, Debug, PartialEq)]
@@ -213,17 +168,6 @@ pub enum Bins {
     Custom { lower: Vec<f64>, upper: Vec<f64> },
 }
 
-impl From<&crate::Histogram> for Histogram {
-    /// With a custom bin for each bucket in use.
-    fn from(histogram: &crate::Histogram) -> Self {
-        let bin = |(range, count): (std::ops::RangeInclusive<u64>, f64)| {
-            ((*range.start() as f64, *range.end() as f64 + 1.0), count)
-        };
-        let ((lower, upper), counts) = histogram.buckets().map(bin).unzip();
-        Self { bins: Bins::Custom { lower, upper }, counts: Numbers::F64(counts) }
-    }
-}
-
 /// Statistics of a tensor.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[allow(missing_docs, reason = "the schema's own names")]
@@ -248,53 +192,4 @@ pub struct HardwareState {
     pub gpu_memory: Vec<i64>,
     /// On the host.
     pub host_memory: i64,
-}
-
-impl From<&crate::Snapshot> for HardwareState {
-    /// The heap's bytes in use, and the external buffers of each device but `cpu`, in order of name.
-    fn from(snapshot: &crate::Snapshot) -> Self {
-        let gpus = snapshot.devices().iter().filter(|total| total.external && total.device != "cpu");
-        Self { gpu_memory: gpus.map(|total| total.bytes as i64).collect(), host_memory: snapshot.bytes_in_use() as i64 }
-    }
-}
-
-#[cfg(feature = "timeline")]
-impl From<&crate::tensor::Timeline> for Graph {
-    /// Each node is an operation `NAME_INDEX` with one output, `NAME_INDEX:0`.
-    /// A dependency that is not on the timeline is an input of the graph.
-    fn from(timeline: &crate::tensor::Timeline) -> Self {
-        use std::collections::BTreeMap;
-
-        let summary = timeline.summary();
-        let nodes: BTreeMap<usize, _> =
-            summary.traces().iter().chain(summary.open()).map(|trace| (trace.index, trace)).collect();
-        let op_name = |index: usize| nodes.get(&index).map(|trace| format!("{}_{index}", trace.operation));
-        let variable = |index: usize| match op_name(index) {
-            Some(op) => Variable {
-                name: format!("{op}:0"),
-                var_type: VarType::ARRAY,
-                output_of_op: Some(op),
-                ..Variable::default()
-            },
-            None => Variable { name: format!("input_{index}"), var_type: VarType::PLACEHOLDER, ..Variable::default() },
-        };
-        let mut variables: BTreeMap<usize, Variable> = nodes.keys().map(|&index| (index, variable(index))).collect();
-        let mut ops = Vec::new();
-        for (&index, trace) in &nodes {
-            let (name, mut inputs) = (op_name(index).unwrap_or_default(), Vec::new());
-            for &dependency in &trace.dependencies {
-                let input = variables.entry(dependency).or_insert_with(|| variable(dependency));
-                input.inputs_for_op.push(name.clone());
-                inputs.push(input.name.clone());
-            }
-            let (op_name, outputs) = (trace.operation.clone(), vec![variables[&index].name.clone()]);
-            let ui_label_extra = Some(format!("{:?}", trace.duration()));
-            ops.push(Op { name, op_name, inputs, outputs, control_deps: Vec::new(), ui_label_extra });
-        }
-        let names = |wanted: fn(&Variable) -> bool| {
-            variables.values().filter(|variable| wanted(variable)).map(|variable| variable.name.clone()).collect()
-        };
-        let (inputs, outputs) = (names(|it| it.output_of_op.is_none()), names(|it| it.inputs_for_op.is_empty()));
-        Self { inputs, outputs, variables: variables.into_values().collect(), ops }
-    }
 }

@@ -5,11 +5,12 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use super::frames::{Frames, MOST_CONTENT, MOST_HEADER};
-use super::types::info;
+use super::codes::info;
+use super::error::{Built, WriteError};
+use super::frames::{Frames, MAX_CONTENT, MAX_HEADER};
 use super::{Content, Graph, Histogram, Stamp, decode, encode};
-use crate::engine::own;
-use crate::sys;
+use crate::engine::{RecursionGuard, guarded};
+use crate::error::in_file;
 
 /// Writes a log. Each call locks the file, so several writers and processes can share one.
 ///
@@ -27,10 +28,6 @@ pub struct LogWriter {
     next_index: i32,
 }
 
-fn refused(cause: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, cause.into())
-}
-
 #[allow(clippy::missing_errors_doc, reason = "the type's page covers them")]
 impl LogWriter {
     /// Starts a new log. It is an error if the file exists.
@@ -46,8 +43,8 @@ impl LogWriter {
     }
 
     fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Self> {
-        own(|| {
-            let file = options.read(true).write(true).open(path).map_err(|error| sys::about_file(path, &error))?;
+        guarded(|_| {
+            let file = options.read(true).write(true).open(path).map_err(in_file(path))?;
             let (path, names) = (std::path::absolute(path)?, HashMap::new());
             let mut writer = Self { file, path, end: 0, has_marker: false, names, next_index: 0 };
             writer.locked(|_| Ok(()))?;
@@ -96,39 +93,41 @@ impl LogWriter {
 
     /// Writes one number under a registered name.
     pub fn write_scalar(&mut self, name: &str, stamp: &Stamp, value: f64) -> io::Result<u64> {
-        own(|| self.write_event(name, stamp, &Content::Scalar(value.into())))
+        self.locked(|log| log.put_named(name, stamp, &Content::Scalar(value.into())))
     }
 
     /// Writes a histogram under a registered name.
     pub fn write_histogram(&mut self, name: &str, stamp: &Stamp, histogram: &Histogram) -> io::Result<u64> {
-        own(|| self.write_event(name, stamp, &Content::Histogram(histogram.clone())))
+        self.locked(|log| log.put_named(name, stamp, &Content::Histogram(histogram.clone())))
     }
 
     /// Writes an event of any type under a registered name.
     pub fn write_event(&mut self, name: &str, stamp: &Stamp, content: &Content) -> io::Result<u64> {
-        self.locked(|log| match log.name_index(name) {
-            _ if content.event_type() == 0 => Err(refused("only `register_name` writes a name")),
-            None if log.has_marker => {
-                Err(refused(format!("the name {name:?} is not registered: call `register_name`")))
-            }
-            index => log.put_event(index.unwrap_or(-1), stamp, content),
-        })
+        self.locked(|log| log.put_named(name, stamp, content))
+    }
+
+    fn put_named(&mut self, name: &str, stamp: &Stamp, content: &Content) -> io::Result<u64> {
+        match self.name_index(name) {
+            _ if content.event_type() == 0 => Err(WriteError::NameAsEvent.into()),
+            None if self.has_marker => Err(WriteError::Unregistered(name.to_owned()).into()),
+            index => self.put_event(index.unwrap_or(-1), stamp, content),
+        }
     }
 
     fn locked<T>(&mut self, work: impl FnOnce(&mut Self) -> io::Result<T>) -> io::Result<T> {
-        own(|| {
-            let result = self.file.lock().and_then(|()| self.catch_up()).and_then(|()| work(self));
+        guarded(|guard| {
+            let result = self.file.lock().and_then(|()| self.catch_up(guard)).and_then(|()| work(self));
             let _ = self.file.unlock();
-            result.map_err(|error| sys::about_file(&self.path, &error))
+            result.map_err(in_file(&self.path))
         })
     }
 
-    /// Takes in what other writers have added.
-    fn catch_up(&mut self) -> io::Result<()> {
+    /// Reads the frames that other writers have added since this writer's last call.
+    fn catch_up(&mut self, guard: &RecursionGuard) -> io::Result<()> {
         if self.file.metadata()?.len() == self.end {
             return Ok(());
         }
-        let mut frames = Frames::new(self.file.try_clone()?, self.end)?;
+        let mut frames = Frames::new(guard, self.file.try_clone()?, self.end)?;
         if !self.has_marker {
             self.has_marker = frames.static_block()?.has_marker;
             self.end = frames.end.offset;
@@ -140,7 +139,8 @@ impl LogWriter {
         }
         self.end = frames.end.offset;
         if frames.end.torn_bytes > 0 {
-            // A damaged length looks the same, and then whole frames may follow it.
+            // Keep the bytes in another file. A damaged length looks like a torn frame too, and whole frames may
+            // follow it.
             let mut kept = File::options().create(true).append(true).open(self.path.with_added_extension("torn"))?;
             self.file.seek(SeekFrom::Start(self.end))?;
             io::copy(&mut self.file, &mut kept)?;
@@ -156,24 +156,24 @@ impl LogWriter {
         }
     }
 
-    fn put_static(&mut self, kind: i8, content: Result<Vec<u8>, String>) -> io::Result<u64> {
+    fn put_static(&mut self, kind: i8, content: Built<Vec<u8>>) -> io::Result<u64> {
         if self.has_marker {
-            return Err(refused("the log has its marker already, and only events can follow it"));
+            return Err(WriteError::AfterMarker.into());
         }
-        self.put(&encode::info_header(kind).map_err(refused)?, &content.map_err(refused)?)
+        self.put(&encode::info_header(kind)?, &content?)
     }
 
     fn put_event(&mut self, name_index: i32, stamp: &Stamp, content: &Content) -> io::Result<u64> {
         if !self.has_marker {
-            return Err(refused("events come after the marker: call `start_events`"));
+            return Err(WriteError::BeforeMarker.into());
         }
-        let header = encode::event_header(content.event_type(), name_index, stamp).map_err(refused)?;
-        self.put(&header, &encode::content(content).map_err(refused)?)
+        let header = encode::event_header(content.event_type(), name_index, stamp)?;
+        self.put(&header, &encode::content(content)?)
     }
 
     fn put(&mut self, header: &[u8], content: &[u8]) -> io::Result<u64> {
-        if header.len() > MOST_HEADER || content.len() > MOST_CONTENT {
-            return Err(refused("a frame's header cannot be more than 64 KiB, nor its content more than 1 GiB"));
+        if header.len() > MAX_HEADER || content.len() > MAX_CONTENT {
+            return Err(WriteError::TooLarge.into());
         }
         let lengths = [header, content].map(|part| (part.len() as u32).to_be_bytes());
         let frame = [lengths.as_flattened(), header, content].concat();

@@ -1,9 +1,9 @@
-//! Any pprof heap profile to a `Profile`. Nothing in the file is trusted.
+//! Reads a pprof heap profile from any program. Nothing in the file is trusted.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, Read};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use flate2::bufread::MultiGzDecoder;
@@ -11,19 +11,34 @@ use prost::Message;
 use prost::encoding::WireType;
 
 use super::{COMMENT_PREFIX, TAG_LABEL, TENSOR_LABEL, proto};
-use crate::engine::own;
-use crate::export::protobuf::each_field;
-use crate::export::{Profile, Sample, invalid};
-use crate::snapshot::estimate::{Amount, Sum};
-use crate::snapshot::origin::{Crates, Home};
-use crate::snapshot::{Program, Resolve, Symbol, TensorInfo};
+use crate::engine::{Amount, Lazy, RecursionGuard, guarded};
+use crate::error::error_type;
+use crate::export::protobuf::{ProtobufError, for_each_field};
+use crate::export::stacks::{Calls, StackReader};
+use crate::model::{Profile, Sample, Site, TensorInfo};
+use crate::symbols::{BuildPaths, Program, Symbol, SymbolStore, UserCrates};
 use crate::sys::Module;
 
-const MOST_BYTES: u64 = 128 << 20;
-/// Of each kind: samples, locations, lines, labels and so on.
-const MOST_ENTRIES: usize = 1_000_000;
-/// A short file could otherwise name one long string for every frame.
-const MOST_TEXT: usize = 512 << 20;
+error_type! {
+    PprofError {
+        Invalid(cause: io::Error) => InvalidData, "not a valid pprof profile: {cause}";
+        BadGzip(cause: io::Error) => InvalidData, "the profile's gzip data is damaged: {cause}";
+        TooLarge => InvalidData, "the profile expands to more than {} MiB", MAX_BYTES >> 20;
+        TooMany(limit: usize, what: &'static str) => InvalidData, "it has more than {limit} {what}";
+        TooMuchText => InvalidData, "the profile's names come to more than {} MiB", MAX_TEXT >> 20;
+        Missing(what: &'static str, id: u64) => InvalidData, "the profile has no {what} {id}";
+        NotHeap(types: Vec<String>) => InvalidData,
+            "not a heap profile: its sample types are {types:?}, with no `inuse_space`";
+        ValueCount(values: usize, types: usize) => InvalidData,
+            "a sample has {values} values, and the profile has {types} sample types";
+    }
+}
+
+const MAX_BYTES: u64 = 128 << 20;
+/// The most entries of each kind: samples, locations, labels and so on.
+const MAX_ENTRIES: usize = 1_000_000;
+/// The most text that a profile may refer to. A short file could otherwise name one long string for every frame.
+const MAX_TEXT: usize = 512 << 20;
 
 /// The names that profilers give to each of our four values.
 const NAMES: [&[&str]; 4] = [
@@ -33,51 +48,61 @@ const NAMES: [&[&str]; 4] = [
     &["inuse_space", "inuse_bytes", "space"],
 ];
 
-/// [`Profile::from_pprof`], with a source for the symbols that the file lacks.
-pub fn read_profile(bytes: &[u8], resolve: Resolve<'_>) -> io::Result<Profile> {
-    own(|| {
-        let bytes = expand(bytes)?;
-        let broken = |error: &dyn std::fmt::Display| invalid(format_args!("not a valid pprof profile: {error}"));
-        check_counts(&bytes).map_err(|error| broken(&error))?;
-        profile(proto::Profile::decode(&*bytes).map_err(|error| broken(&error))?, resolve)
-    })
+impl Profile {
+    /// Reads a heap profile from any program, gzipped or not.
+    ///
+    /// # Errors
+    /// If it is damaged, is not a heap profile, is more than 128 MiB once
+    /// expanded, or has more than a million samples, locations or functions.
+    pub fn from_pprof(bytes: &[u8]) -> io::Result<Self> {
+        Self::from_pprof_with(bytes, &mut SymbolStore::new(()))
+    }
+
+    /// As [`from_pprof`](Self::from_pprof), and takes the symbols that the file lacks from `symbols`.
+    pub fn from_pprof_with(bytes: &[u8], symbols: &mut SymbolStore) -> io::Result<Self> {
+        guarded(|guard| {
+            let bytes = expand(bytes)?;
+            let decode = |()| Ok(proto::Profile::decode(&*bytes).map_err(ProtobufError::Decode)?);
+            profile(guard, check_counts(&bytes).and_then(decode).map_err(PprofError::Invalid)?, symbols)
+        })
+    }
 }
 
-/// Measures before it keeps anything, so that a bomb takes no memory.
+/// Unzips a gzipped profile. It finds the size in a first pass, so that a decompression bomb takes no memory.
 fn expand(bytes: &[u8]) -> io::Result<Cow<'_, [u8]>> {
-    let too_large = || invalid(format_args!("the profile expands to more than {} MiB", MOST_BYTES >> 20));
     if !bytes.starts_with(&[0x1f, 0x8b]) {
-        return if bytes.len() as u64 > MOST_BYTES { Err(too_large()) } else { Ok(bytes.into()) };
+        return if bytes.len() as u64 > MAX_BYTES { Err(PprofError::TooLarge.into()) } else { Ok(bytes.into()) };
     }
-    let damaged = |error: io::Error| invalid(format_args!("the profile's gzip data is damaged: {error}"));
-    let size = io::copy(&mut MultiGzDecoder::new(bytes).take(MOST_BYTES + 1), &mut io::sink()).map_err(damaged)?;
-    if size > MOST_BYTES {
-        return Err(too_large());
+    let size =
+        io::copy(&mut MultiGzDecoder::new(bytes).take(MAX_BYTES + 1), &mut io::sink()).map_err(PprofError::BadGzip)?;
+    if size > MAX_BYTES {
+        return Err(PprofError::TooLarge.into());
     }
     let mut expanded = Vec::new();
     expanded.try_reserve_exact(size as usize)?;
-    MultiGzDecoder::new(bytes).read_to_end(&mut expanded).map_err(damaged)?;
+    MultiGzDecoder::new(bytes).read_to_end(&mut expanded).map_err(PprofError::BadGzip)?;
     Ok(expanded.into())
 }
 
-/// An entry takes two bytes in the file and up to a hundred in memory.
+/// Refuses a profile with too many entries before decoding it, since an entry can take two bytes in the file and
+/// a hundred in memory.
 fn check_counts(message: &[u8]) -> io::Result<()> {
     let mut counts = [0_usize; 8];
     let mut count = |kind: usize| {
         counts[kind] += 1;
         let names = ["labels", "sample types", "samples", "mappings", "locations", "functions", "strings", "lines"];
         // A location has a line for each function that was inlined there, and a function has two strings.
-        let most = MOST_ENTRIES * if kind >= 6 { 4 } else { 1 };
-        if counts[kind] > most { Err(invalid(format_args!("it has more than {most} {}", names[kind]))) } else { Ok(()) }
+        let limit = MAX_ENTRIES * if kind >= 6 { 4 } else { 1 };
+        if counts[kind] > limit { Err(PprofError::TooMany(limit, names[kind]).into()) } else { Ok(()) }
     };
-    each_field(message, |field| {
+    for_each_field(message, |field| {
         if !(1..=6).contains(&field.number) || field.kind != WireType::LengthDelimited {
             return Ok(());
         }
         count(field.number as usize)?;
         match field.number {
-            2 => each_field(field.value, |inner| if inner.number == 3 { count(0) } else { Ok(()) }),
-            4 => each_field(field.value, |inner| if inner.number == 4 { count(7) } else { Ok(()) }),
+            2 => for_each_field(field.value, |inner| if inner.number == 3 { count(0) } else { Ok(()) }),
+            4 => for_each_field(field.value, |inner| if inner.number == 4 { count(7) } else { Ok(()) }),
             _ => Ok(()),
         }
     })
@@ -91,10 +116,10 @@ struct Strings {
 impl Strings {
     fn get(&self, index: u64) -> io::Result<Cow<'_, str>> {
         let bytes = usize::try_from(index).ok().and_then(|index| self.all.get(index));
-        let bytes = bytes.ok_or_else(|| invalid(format_args!("the profile has no string number {index}")))?;
+        let bytes = bytes.ok_or(PprofError::Missing("string number", index))?;
         self.bytes_used.set(self.bytes_used.get() + bytes.len());
-        if self.bytes_used.get() > MOST_TEXT {
-            return Err(invalid(format_args!("the profile's names come to more than {} MiB", MOST_TEXT >> 20)));
+        if self.bytes_used.get() > MAX_TEXT {
+            return Err(PprofError::TooMuchText.into());
         }
         Ok(String::from_utf8_lossy(bytes))
     }
@@ -109,86 +134,80 @@ fn columns(types: &[proto::ValueType], strings: &Strings) -> io::Result<[Option<
     let names = types.iter().map(|kind| strings.get(kind.name)).collect::<io::Result<Vec<Cow<'_, str>>>>()?;
     let columns = NAMES.map(|known| names.iter().position(|name| known.contains(&&**name)));
     if columns[1].or(columns[3]).is_none() {
-        let names = &names[..names.len().min(8)];
-        return Err(invalid(format_args!("not a heap profile: its sample types are {names:?}, with no `inuse_space`")));
+        return Err(PprofError::NotHeap(names.iter().take(8).map(ToString::to_string).collect()).into());
     }
     Ok(columns)
 }
 
-fn program(message: &proto::Profile, strings: &Strings, resolve: Resolve<'_>) -> io::Result<Program> {
-    let (mut home, mut crates) = (Home::default(), Crates::default());
+/// The program that wrote the profile, and the call for each location id.
+fn program(message: &proto::Profile, strings: &Strings, symbols: &mut SymbolStore) -> io::Result<(Program, Calls)> {
+    let (mut paths, mut crates) = (BuildPaths::default(), UserCrates::default());
     for &comment in &message.comments {
         let comment = strings.get(comment)?;
         match comment.strip_prefix('#').and_then(|rest| rest.strip_prefix(COMMENT_PREFIX)?.split_once('=')) {
-            Some(("file", value)) => home.file = value.to_owned(),
-            Some(("package", value)) => home.package = Some(value.to_owned()),
-            Some(("workspace", value)) => home.workspace = Some(value.to_owned()),
-            Some(("source", value)) => home.heaptally = Some(value.to_owned()),
+            Some(("file", value)) => paths.file = value.to_owned(),
+            Some(("package", value)) => paths.package = Some(value.to_owned()),
+            Some(("workspace", value)) => paths.workspace = Some(value.to_owned()),
+            Some(("source", value)) => paths.heaptally = Some(value.to_owned()),
             Some(("home", value)) => crates.home = Some(value.to_owned()),
             Some(("crate", value)) if crates.named.len() < 1000 => crates.named.push(value.to_owned()),
             _ => {}
         }
     }
-    let (mut program, mut modules) = (Program::new(home, crates, Vec::new()), HashMap::new());
+    symbols.set_paths(&paths);
+    let (mut program, mut modules) = (Program { paths, crates, modules: Vec::new() }, HashMap::new());
     for mapping in &message.mappings {
         let module = Arc::new(Module {
             path: strings.get(mapping.path)?.into_owned(),
             build_id: strings.unless_empty(mapping.build_id)?,
             code: mapping.start..mapping.end,
             file_offset: mapping.file_offset,
-            // Without the file itself, an offset in it is the nearest thing to an address in it.
+            // A profile does not give the bias. Assume that file offsets are addresses, which a `Symbolizer` can
+            // correct.
             bias: mapping.start.wrapping_sub(mapping.file_offset),
         });
         program.modules.push(module.clone());
         modules.insert(mapping.id, module);
     }
+    let mut calls = HashMap::new();
     let functions: HashMap<u64, &proto::Function> = message.functions.iter().map(|it| (it.id, it)).collect();
     for location in &message.locations {
         let symbol = |line: &proto::Line| {
-            let unknown = || invalid(format_args!("the profile has no function {}", line.function));
-            let function = functions.get(&line.function).ok_or_else(unknown)?;
+            let function = functions.get(&line.function).ok_or(PprofError::Missing("function", line.function))?;
             Ok(Symbol {
                 function: strings.unless_empty(function.name)?,
                 file: strings.unless_empty(function.file)?,
                 line: u32::try_from(line.line).ok().filter(|&line| line != 0),
             })
         };
-        let symbols = location.lines.iter().map(symbol).collect::<io::Result<_>>()?;
-        program.add_call(location.id, location.address, modules.get(&location.mapping), symbols, resolve);
+        let stored = location.lines.iter().map(symbol).collect::<io::Result<_>>()?;
+        calls.insert(location.id, symbols.call(location.address, modules.get(&location.mapping), stored));
     }
-    Ok(program)
+    Ok((program, calls))
 }
 
-fn profile(mut message: proto::Profile, resolve: Resolve<'_>) -> io::Result<Profile> {
+fn profile(guard: &RecursionGuard, mut message: proto::Profile, symbols: &mut SymbolStore) -> io::Result<Profile> {
     let strings = Strings { all: std::mem::take(&mut message.strings), bytes_used: 0.into() };
     let columns = columns(&message.sample_types, &strings)?;
-    let program = Arc::new(program(&message, &strings, resolve)?);
-    let (mut samples, mut frames) = (Vec::new(), 0);
+    let (program, calls) = program(&message, &strings, symbols)?;
+    let (mut reader, mut samples) = (StackReader::new(guard, program, calls), Vec::new());
     for proto::Sample { locations, values, labels } in message.samples {
         if values.len() != message.sample_types.len() {
-            let (values, types) = (values.len(), message.sample_types.len());
-            return Err(invalid(format_args!(
-                "a sample has {values} values, and the profile has {types} sample types"
-            )));
+            return Err(PprofError::ValueCount(values.len(), message.sample_types.len()).into());
         }
-        let [allocated_blocks, allocated_bytes, blocks, bytes] =
-            columns.map(|column| Sum { value: column.map_or(0.0, |column| values[column] as f64), variance: 0.0 });
-        let mut sample = Sample {
-            stack: program.stack(locations, &mut frames)?,
-            tag: None,
-            tensor: None,
-            live: Amount { bytes, blocks },
-            allocated: Amount { bytes: allocated_bytes, blocks: allocated_blocks },
-        };
+        let [allocations, allocated_bytes, blocks, bytes] = columns.map(|it| it.map_or(0.0, |it| values[it] as f64));
+        let (live, allocated) = (Amount::exact(bytes, blocks), Amount::exact(allocated_bytes, allocations));
+        let mut sample = Sample { site: Site::new(&reader.stack(&locations)?, live, allocated), tag: None };
+        let tensor = |name: String| TensorInfo::named(&name, "cpu");
         for label in labels {
             match &*strings.get(label.key)? {
                 TAG_LABEL => sample.tag = strings.unless_empty(label.text)?.map(Arc::from),
-                TENSOR_LABEL => sample.tensor = strings.unless_empty(label.text)?.as_deref().map(TensorInfo::named),
+                TENSOR_LABEL => sample.site.tensors = Vec::from_iter(strings.unless_empty(label.text)?.map(tensor)),
                 _ => {}
             }
         }
         samples.push(sample);
     }
     let date = (message.time_nanos > 0).then(|| UNIX_EPOCH + Duration::from_nanos(message.time_nanos as u64));
-    Ok(Profile { program, samples, period: message.period.max(0) as u64, date, sites: OnceLock::new() })
+    Ok(Profile { program: reader.program, samples, period: message.period.max(0) as u64, date, sites: Lazy::default() })
 }

@@ -1,19 +1,25 @@
-//! A profile to its message. Ids count from 1.
+//! Writes a [`Profile`] as pprof. The format's ids count from 1.
 
+use std::io::{self, Write};
 use std::sync::Arc;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use indexmap::{IndexMap, IndexSet};
+use prost::Message;
+
 use super::{COMMENT_PREFIX, SAMPLE_TYPES, TAG_LABEL, TENSOR_LABEL, proto};
-use crate::export::numbering::Numbering;
-use crate::export::{Profile, Sample, since_epoch};
-use crate::snapshot::{Frame, Program, Symbol};
+use crate::export::{emit, since_epoch};
+use crate::model::{Profile, Sample, Site, number};
+use crate::symbols::{Frame, Program, Symbol};
 use crate::sys::Module;
 
 #[derive(Default)]
-struct Strings(Numbering<String, Vec<u8>>);
+struct Strings(IndexSet<String>);
 
 impl Strings {
     fn of(&mut self, text: &str) -> u64 {
-        self.0.number(text.to_owned(), |_| text.into()) as u64
+        self.0.insert_full(text.to_owned()).0 as u64
     }
 
     fn value_type(&mut self, (name, unit): (&str, &str)) -> proto::ValueType {
@@ -24,13 +30,13 @@ impl Strings {
 #[derive(Default)]
 struct Tables<'a> {
     strings: Strings,
-    mappings: Numbering<&'a Module, proto::Mapping>,
-    functions: Numbering<(Option<&'a str>, Option<&'a str>), proto::Function>,
-    /// By the innermost frame, which belongs to one call.
-    locations: Numbering<*const (), proto::Location>,
+    mappings: IndexMap<&'a Module, proto::Mapping>,
+    functions: IndexMap<(Option<&'a str>, Option<&'a str>), proto::Function>,
+    /// Keyed by the address of a call's innermost frame, which no other call shares.
+    locations: IndexMap<*const (), proto::Location>,
 }
 
-pub(super) fn message(profile: &Profile) -> proto::Profile {
+fn message(profile: &Profile) -> proto::Profile {
     let mut tables = Tables::default();
     tables.strings.of("");
     // pprof takes the first mapping for the program.
@@ -42,21 +48,21 @@ pub(super) fn message(profile: &Profile) -> proto::Profile {
     proto::Profile {
         sample_types: SAMPLE_TYPES.map(|kind| strings.value_type(kind)).to_vec(),
         samples,
-        mappings: mappings.rows,
-        locations: locations.rows,
-        functions: functions.rows,
+        mappings: mappings.into_values().collect(),
+        locations: locations.into_values().collect(),
+        functions: functions.into_values().collect(),
         time_nanos: profile.date.map_or(0, |date| since_epoch(date).as_nanos() as i64),
         period_type: Some(strings.value_type(("space", "bytes"))),
         period: profile.period as i64,
         comments: comments(&profile.program).iter().map(|comment| strings.of(comment)).collect(),
         default_sample_type: strings.of("inuse_space"),
-        strings: strings.0.rows,
+        strings: strings.0.into_iter().map(String::into_bytes).collect(),
     }
 }
 
 /// pprof prints comments above every report, unless they start with `#`.
 fn comments(program: &Program) -> Vec<String> {
-    let (home, crates) = (program.home(), &program.crates);
+    let (home, crates) = (&program.paths, &program.crates);
     let single = [
         ("file", Some(&home.file).filter(|file| !file.is_empty())),
         ("package", home.package.as_ref()),
@@ -69,11 +75,11 @@ fn comments(program: &Program) -> Vec<String> {
 }
 
 fn mapping<'a>(
-    mappings: &mut Numbering<&'a Module, proto::Mapping>,
+    mappings: &mut IndexMap<&'a Module, proto::Mapping>,
     strings: &mut Strings,
     module: &'a Module,
 ) -> usize {
-    mappings.number(module, |index| proto::Mapping {
+    number(mappings, module, |index| proto::Mapping {
         id: index as u64 + 1,
         start: module.code.start,
         end: module.code.end,
@@ -87,26 +93,24 @@ fn mapping<'a>(
 impl<'a> Tables<'a> {
     fn sample(&mut self, sample: &'a Sample) -> proto::Sample {
         let calls = sample.frames().split_inclusive(|frame| !frame.is_inlined());
-        let values = [sample.allocated.blocks, sample.allocated.bytes, sample.live.blocks, sample.live.bytes];
+        let Site { live, allocated, .. } = sample.site;
+        let values = [allocated.blocks, allocated.bytes, live.blocks, live.bytes];
         let labels = [(TAG_LABEL, sample.tag()), (TENSOR_LABEL, sample.tensor().map(|tensor| tensor.name()))];
+        let mut label = |key: &str, text: &str| proto::Label { text: self.strings.of(text), key: self.strings.of(key) };
+        let labels = labels.into_iter().filter_map(|(key, text)| Some(label(key, text?))).collect();
         proto::Sample {
             locations: calls.map(|call| self.location(call)).collect(),
             values: values.map(|sum| sum.value.round() as i64).to_vec(),
-            labels: labels
-                .into_iter()
-                .filter_map(|(key, text)| {
-                    Some(proto::Label { text: self.strings.of(text?), key: self.strings.of(key) })
-                })
-                .collect(),
+            labels,
         }
     }
 
     /// `call` is the frames of one address, innermost first.
     fn location(&mut self, call: &'a [Frame]) -> u64 {
         let Self { strings, mappings, functions, locations } = self;
-        let index = locations.number(Arc::as_ptr(&call[0].0).cast(), |index| {
+        let index = number(locations, Arc::as_ptr(&call[0].0).cast(), |index| {
             let line = |frame: &'a Frame| {
-                let function = functions.number((frame.function(), frame.file()), |index| proto::Function {
+                let function = number(functions, (frame.function(), frame.file()), |index| proto::Function {
                     id: index as u64 + 1,
                     name: strings.of(frame.function().unwrap_or_default()),
                     file: strings.of(frame.file().unwrap_or_default()),
@@ -116,9 +120,9 @@ impl<'a> Tables<'a> {
             let lines = call.iter().filter(|frame| frame.0.symbol != Symbol::default()).map(line).collect();
             let mapping = call[0].0.module.as_deref().map_or(0, |module| {
                 let index = mapping(mappings, strings, module);
-                // pprof resolves a mapping itself unless one of these is set. With names
-                // and no lines, it may still find a file that has both.
-                let mapping = &mut mappings.rows[index];
+                // pprof resolves a mapping's addresses itself unless one of these flags is set. They stay off if
+                // we have names but no lines, since pprof may find a file that has both.
+                let mapping = &mut mappings[index];
                 if call[0].line().is_some() {
                     (mapping.has_functions, mapping.has_files, mapping.has_lines) = (true, true, true);
                     mapping.has_inline_frames = true;
@@ -128,5 +132,34 @@ impl<'a> Tables<'a> {
             proto::Location { id: index as u64 + 1, mapping, address: call[0].0.address, lines }
         });
         index as u64 + 1
+    }
+}
+
+impl Profile {
+    /// Writes a gzipped pprof heap profile, with the four sample types of Go's
+    /// and the labels `tag` and `tensor`.
+    ///
+    /// ```
+    /// use heaptally::export::{Profile, Symbols};
+    ///
+    /// heaptally::install!();
+    ///
+    /// # fn main() -> std::io::Result<()> {
+    /// let data = std::hint::black_box(vec![0_u8; 1 << 20]);
+    /// let mut file = Vec::new();
+    /// heaptally::snapshot().profile(Symbols::Resolve).write_pprof(&mut file)?;
+    /// assert_eq!(Profile::from_pprof(&file)?.sites()[0].live_bytes().value, 1048576.0);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `writer`.
+    pub fn write_pprof(&self, writer: impl Write) -> io::Result<()> {
+        emit(writer, |out, _| {
+            let mut gzip = GzEncoder::new(out, Compression::fast());
+            gzip.write_all(&message(self).encode_to_vec())?;
+            gzip.try_finish()
+        })
     }
 }

@@ -35,13 +35,13 @@ type Custom = Arc<dyn Fn(&dyn Values) -> Value + Send + Sync>;
 pub enum Value {
     /// One number.
     Scalar(f64),
-    /// Of [`Statistic::MinMax`].
+    /// The result of [`Statistic::MinMax`].
     Range { min: f64, max: f64 },
-    /// Of [`Statistic::NonFinite`].
+    /// The result of [`Statistic::NonFinite`].
     NonFinite { nan: u64, infinite: u64 },
     /// The last bin includes its upper edge. If all values are equal, the bins span one around them.
     Histogram { min: f64, max: f64, counts: Vec<u64> },
-    /// Of [`Statistic::Bytes`].
+    /// The result of [`Statistic::Bytes`].
     Bytes(u64),
     /// The tensor has no elements, or for a histogram no finite ones.
     Empty,
@@ -83,7 +83,8 @@ impl Statistic {
     }
 }
 
-/// `None` if the elements cannot be read. Below, the inner `None` is for no elements.
+/// Returns `None` if the elements cannot be read. The two functions below return `Some(None)` if there are no
+/// elements.
 fn fold<T: Copy>(values: &dyn Values, mut state: T, step: impl Fn(T, f64) -> T) -> Option<T> {
     values.read(&mut |value| state = step(state, value)).then_some(state)
 }
@@ -134,7 +135,8 @@ impl fmt::Debug for Statistic {
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Seven digits are plenty to read, and `Debug` switches to exponents.
+        // Print an `f32`'s seven digits where the value fits one. `Debug` switches to exponents for very large
+        // and small values.
         let short = |value: &f64| {
             if (*value as f32).is_normal() { format!("{:?}", *value as f32) } else { format!("{value:?}") }
         };
@@ -143,7 +145,7 @@ impl fmt::Display for Value {
             Self::Range { min, max } => write!(f, "{} to {}", short(min), short(max)),
             Self::NonFinite { nan, infinite } => write!(f, "{nan} NaN, {infinite} infinite"),
             Self::Histogram { min, max, counts } => write!(f, "{} {counts:?} {}", short(min), short(max)),
-            Self::Bytes(bytes) => crate::snapshot::text::Bytes(*bytes).fmt(f),
+            Self::Bytes(bytes) => crate::text::Bytes(*bytes).fmt(f),
             Self::Empty => f.write_str("empty"),
             Self::Unreadable => f.write_str("unreadable"),
         }

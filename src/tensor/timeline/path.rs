@@ -59,11 +59,8 @@ impl CriticalPath {
             }
         }
         let (duration, last) = longest(&visits, &mut (0..traces.len())).unzip();
-        let chain =
-            std::iter::successors(
-                last,
-                |&place| if let Visit::Done(_, previous) = visits[place] { previous } else { None },
-            );
+        let previous = |&place: &usize| if let Visit::Done(_, previous) = visits[place] { previous } else { None };
+        let chain = std::iter::successors(last, previous);
         let mut nodes: Vec<usize> = chain.map(|place| traces[place].index).collect();
         nodes.reverse();
         Ok(Self { nodes, duration: duration.unwrap_or_default() })

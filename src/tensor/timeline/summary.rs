@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{CriticalPath, Trace};
-use crate::snapshot::text::{self, Bytes, Count, Plain, Signed};
+use crate::text::{self, ByteChange, Bytes, Count, Escaped};
 
 /// What a [`Timeline`](super::Timeline) has recorded. `Display` prints the totals and a line for each node.
 #[derive(Clone, Debug)]
@@ -58,9 +58,9 @@ impl fmt::Display for Millis {
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (start, end, duration) = (Millis(self.start), Millis(self.end), Millis(self.duration()));
-        write!(f, "Node {}: {start} - {end} ({duration}) - {}", self.index, Plain(&self.operation))?;
+        write!(f, "Node {}: {start} - {end} ({duration}) - {}", self.index, Escaped(&self.operation))?;
         self.usage.map_or(Ok(()), |usage| {
-            write!(f, ", peak +{}, net {}", Bytes(usage.peak_bytes), Signed(usage.net_bytes as f64))
+            write!(f, ", peak +{}, net {}", Bytes(usage.peak_bytes), ByteChange(usage.net_bytes as f64))
         })
     }
 }
@@ -68,22 +68,18 @@ impl fmt::Display for Trace {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         text::show(f, |out, _| {
-            out.line(format_args!("{} in {}", Count(self.traces.len() as u64, "node"), Millis(self.total())));
-            match CriticalPath::of(&self.traces) {
-                Ok(path) => out.line(format_args!(
-                    "critical path: {} over {}",
-                    Millis(path.duration),
-                    Count(path.nodes.len() as u64, "node")
-                )),
-                Err(error) => out.line(format_args!("no critical path: {error}")),
+            writeln!(out, "{} in {}", Count(self.traces.len() as u64, "node"), Millis(self.total()));
+            match CriticalPath::of(&self.traces).map(|path| (Millis(path.duration), path.nodes.len() as u64)) {
+                Ok((time, nodes)) => writeln!(out, "critical path: {time} over {}", Count(nodes, "node")),
+                Err(error) => writeln!(out, "no critical path: {error}"),
             }
             if let Some((node, bytes)) = self.peak_node().and_then(|node| Some((node, node.peak_bytes_in_use()?))) {
-                out.line(format_args!("peak: {} in node {}, {}", Bytes(bytes), node.index, Plain(&node.operation)));
+                writeln!(out, "peak: {} in node {}, {}", Bytes(bytes), node.index, Escaped(&node.operation));
             }
-            self.traces.iter().for_each(|trace| out.line(format_args!("{trace}")));
-            self.open.iter().for_each(|trace| out.line(format_args!("{trace}, still open")));
+            self.traces.iter().for_each(|trace| writeln!(out, "{trace}"));
+            self.open.iter().for_each(|trace| writeln!(out, "{trace}, still open"));
             if self.refused > 0 {
-                out.line(format_args!("{} refused", Count(self.refused, "call")));
+                writeln!(out, "{} refused", Count(self.refused, "call"));
             }
         })
     }

@@ -1,4 +1,4 @@
-//! A small HTTP/1.1 server: one request a connection, all in our own memory.
+//! A small HTTP/1.1 server: one request a connection, with all its memory in the arena.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
@@ -8,12 +8,18 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Response;
-use crate::engine::own;
-use crate::snapshot::Symbols;
-use crate::watch::worker::spawn;
+use crate::engine::{RecursionGuard, guarded};
+use crate::error::error_type;
+use crate::symbols::Symbols;
+use crate::watch::worker::{Role, spawn};
 
-const MOST_CONNECTIONS: usize = 16;
-const MOST_REQUEST_BYTES: usize = 8 << 10;
+error_type! {
+    ServeError { Listen(address: SocketAddr, cause: io::Error) => cause.kind(), "cannot listen on {address}: {cause}"; }
+}
+
+const ROLE: Role = Role { name: c"heaptally-http", runs_program_code: false };
+const MAX_CONNECTIONS: usize = 16;
+const MAX_REQUEST_BYTES: usize = 8 << 10;
 /// How long a client may take to send its request, and then to take the answer.
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const RESPONSE_TIME: Duration = Duration::from_secs(60);
@@ -24,7 +30,7 @@ pub struct Server {
     address: SocketAddr,
     stopping: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
-    /// A forked child has the handle and not the thread.
+    /// The process that started the thread. A forked child has the handle but not the thread.
     process: u32,
 }
 
@@ -42,13 +48,12 @@ pub fn serve(port: u16) -> io::Result<Server> {
 /// # Errors
 /// If heaptally is not the global allocator, or the address cannot be had.
 pub fn serve_on(address: SocketAddr) -> io::Result<Server> {
-    crate::tally::require()?;
-    own(|| {
-        let taken = |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"));
-        let listener = TcpListener::bind(address).map_err(taken)?;
+    crate::allocator::require_installed()?;
+    guarded(|guard| {
+        let listener = TcpListener::bind(address).map_err(|cause| ServeError::Listen(address, cause))?;
         let (address, stopping) = (listener.local_addr()?, Arc::new(AtomicBool::new(false)));
         let theirs = stopping.clone();
-        let thread = Some(spawn(c"heaptally-http", move || accept(listener, address, &theirs))?);
+        let thread = Some(spawn(guard, ROLE, Box::new(move |guard| accept(guard, listener, address, &theirs)))?);
         Ok(Server { address, stopping, thread, process: std::process::id() })
     })
 }
@@ -61,16 +66,15 @@ impl Server {
 
     /// Closes the port. Requests under way are still answered.
     pub fn stop(mut self) {
-        own(|| {
-            self.stopping.store(true, Ordering::Relaxed);
-            let mut wake = self.address;
-            if wake.ip().is_unspecified() {
-                wake.set_ip(if wake.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-            }
-            if self.process == std::process::id() && TcpStream::connect_timeout(&wake, REQUEST_TIME).is_ok() {
-                self.thread.take().map(JoinHandle::join);
-            }
-        });
+        self.stopping.store(true, Ordering::Relaxed);
+        // The thread is blocked in `accept`, and a connection wakes it.
+        let mut wake = self.address;
+        if wake.ip().is_unspecified() {
+            wake.set_ip(if wake.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        if self.process == std::process::id() && TcpStream::connect_timeout(&wake, REQUEST_TIME).is_ok() {
+            self.thread.take().map(JoinHandle::join);
+        }
     }
 }
 
@@ -82,10 +86,11 @@ impl Drop for Server {
     }
 }
 
-fn accept(listener: TcpListener, address: SocketAddr, stopping: &AtomicBool) {
+fn accept(guard: &RecursionGuard, listener: TcpListener, address: SocketAddr, stopping: &AtomicBool) {
     let connections = Arc::new(());
     loop {
-        // A program that closes descriptors that it does not know may have put its own listener in this one's place.
+        // Some programs close descriptors that they do not know, and may then reuse this number for a listener
+        // of their own. If so, leave it alone.
         if listener.local_addr().ok() != Some(address) {
             return std::mem::forget(listener);
         }
@@ -99,11 +104,11 @@ fn accept(listener: TcpListener, address: SocketAddr, stopping: &AtomicBool) {
             continue;
         };
         // Further clients wait in the kernel's queue.
-        while Arc::strong_count(&connections) > MOST_CONNECTIONS {
+        while Arc::strong_count(&connections) > MAX_CONNECTIONS {
             thread::sleep(Duration::from_millis(5));
         }
         let token = connections.clone();
-        let _ = spawn(c"heaptally-http", move || drop((converse(stream), token)));
+        let _ = spawn(guard, ROLE, Box::new(move |_| drop((converse(stream), token))));
     }
 }
 
@@ -112,7 +117,7 @@ fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
 }
 
 fn converse(mut stream: TcpStream) -> io::Result<()> {
-    let (mut request, mut filled, deadline) = (vec![0; MOST_REQUEST_BYTES], 0, Instant::now() + REQUEST_TIME);
+    let (mut request, mut filled, deadline) = (vec![0; MAX_REQUEST_BYTES], 0, Instant::now() + REQUEST_TIME);
     let reply = loop {
         stream.set_read_timeout(time_left(deadline)?)?;
         match stream.read(&mut request[filled..])? {
@@ -141,7 +146,7 @@ fn reply(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut request = httparse::Request::new(&mut headers);
     let Response { status, content_type, body } = match request.parse(bytes) {
         Ok(httparse::Status::Complete(_)) => route(&request),
-        Ok(httparse::Status::Partial) if bytes.len() < MOST_REQUEST_BYTES => return None,
+        Ok(httparse::Status::Partial) if bytes.len() < MAX_REQUEST_BYTES => return None,
         Ok(httparse::Status::Partial) => Response::text(431, "the request is longer than 8 KiB"),
         Err(error) => Response::text(400, format_args!("not an HTTP request: {error}")),
     };

@@ -1,9 +1,18 @@
-//! How much memory is too much.
+//! The amount of memory at which the recorder takes a snapshot.
 
 use std::io;
 use std::str::FromStr;
 
+use crate::error::error_type;
 use crate::sys;
+
+error_type! {
+    LimitError {
+        Syntax(text: String) => InvalidInput, "expected a size such as `2GiB` or a share such as `90%`, and not {text:?}";
+        OutOfRange => InvalidInput, "a limit must be above zero, and at most 100%";
+        UnknownTotal => Unsupported, "the memory limit is not known here, so give a size and not a share";
+    }
+}
 
 /// The memory at which a [`Recorder`](crate::Recorder) takes a snapshot. It parses from `2GiB` or `90%`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,14 +26,13 @@ pub enum Limit {
 }
 
 impl Limit {
-    pub(crate) fn bytes(self) -> io::Result<u64> {
+    pub(crate) fn bytes(self) -> Result<u64, LimitError> {
         match self {
             Self::Bytes(bytes @ 1..) => Ok(bytes),
             Self::Percent(percent) if percent > 0.0 && percent <= 100.0 => {
-                let unknown = || io::Error::other("the memory limit is not known here, so give a size and not a share");
-                Ok((sys::memory_limit().ok_or_else(unknown)? as f64 * percent / 100.0) as u64)
+                Ok((sys::cgroup::memory_limit().ok_or(LimitError::UnknownTotal)? as f64 * percent / 100.0) as u64)
             }
-            _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "a limit must be above zero, and at most 100%")),
+            _ => Err(LimitError::OutOfRange),
         }
     }
 }
@@ -39,7 +47,6 @@ impl FromStr for Limit {
                 text.trim().parse::<bytesize::ByteSize>().ok().filter(|size| size.0 > 0).map(|it| Self::Bytes(it.0))
             }
         };
-        let cause = || format!("expected a size such as `2GiB` or a share such as `90%`, and not {text:?}");
-        limit.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, cause()))
+        Ok(limit.ok_or_else(|| LimitError::Syntax(text.to_owned()))?)
     }
 }

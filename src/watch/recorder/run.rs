@@ -4,33 +4,31 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::folder::Folder;
+use super::folder::{Folder, Options};
+use crate::engine::{RecursionGuard, TABLE};
 use crate::export::recording::{Point, Reason};
-use crate::snapshot::text::Bytes;
-use crate::snapshot::{self, Symbols, retainers};
-use crate::sys::{self, SignalCount};
+use crate::sys::signal::SignalCount;
+use crate::text::Bytes;
+use crate::{capture, owners, sys};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const DEFAULT_PERIOD: Duration = Duration::from_secs(10);
 
-/// The limit is looked at before a program that takes this many bytes a second could cross it.
+/// In bytes per second. The limit is checked often enough that a program growing this fast cannot cross it
+/// unseen.
 const FASTEST_GROWTH: f64 = 8e9;
-
-#[derive(Clone, Debug)]
-pub(super) struct Options {
-    pub(super) parent: PathBuf,
-    pub(super) period: Option<Duration>,
-    pub(super) most_bytes: u64,
-    pub(super) limit: Option<u64>,
-    pub(super) symbols: Symbols,
-}
 
 pub(super) struct Run {
     options: Options,
     folder: Folder,
     signals: Option<SignalCount>,
     started: Instant,
-    /// These are times since the start.
+    state: State,
+}
+
+#[derive(Default)]
+struct State {
+    /// When each kind of write is next due or allowed, as a time since the start.
     next_point: Duration,
     next_snapshot: Duration,
     next_limit_snapshot: Duration,
@@ -42,20 +40,12 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn new(options: Options, signals: Option<SignalCount>) -> io::Result<Self> {
-        let folder = Folder::reserve(&options)?;
-        let (started, [next_point, next_snapshot, next_limit_snapshot]) = (Instant::now(), [Duration::ZERO; 3]);
-        let (is_over_limit, peak, has_warned) = Default::default();
         Ok(Self {
+            folder: Folder::reserve(&options)?,
             options,
-            folder,
             signals,
-            started,
-            next_point,
-            next_snapshot,
-            next_limit_snapshot,
-            is_over_limit,
-            peak,
-            has_warned,
+            started: Instant::now(),
+            state: State::default(),
         })
     }
 
@@ -64,90 +54,97 @@ impl Run {
     }
 
     /// Does what is due, and returns how long to rest.
-    pub(super) fn step(&mut self) -> Duration {
-        let mut rest = self.watch_limit();
+    pub(super) fn step(&mut self, guard: &RecursionGuard) -> Duration {
+        let mut rest = self.watch_limit(guard);
         if let Some(signals) = &mut self.signals {
             rest = rest.min(100 * MILLISECOND);
-            if signals.has_risen() {
-                self.announce(Reason::Request, "got its signal");
+            if signals.has_arrived() {
+                self.announce(guard, Reason::Request, "got its signal");
             }
         }
         let age = self.started.elapsed();
-        if age >= self.next_snapshot {
-            self.attempt(|run| run.snapshot(Reason::Periodic));
-            self.attempt(|run| run.save_peak(1.05));
+        if age >= self.state.next_snapshot {
+            self.attempt(|run| run.snapshot(guard, Reason::Periodic));
+            self.attempt(|run| run.save_peak(guard, 1.05));
             let cost = self.started.elapsed() - age;
-            // A young run needs its snapshots to show a trend, and geometric gaps make them few.
+            // A short run needs several snapshots to show a trend, so the gap starts small and grows with the
+            // run's age. It also grows until snapshots take under 2% of a core.
             let by_default = || (age / 4).clamp(100 * MILLISECOND, DEFAULT_PERIOD).max((50 * cost).min(age / 2));
-            self.next_snapshot = age.saturating_add(self.options.period.unwrap_or_else(by_default).max(2 * cost));
-        } else if age >= self.next_point {
-            self.attempt(Self::point);
+            self.state.next_snapshot = age.saturating_add(self.options.period.unwrap_or_else(by_default).max(2 * cost));
+        } else if age >= self.state.next_point {
+            self.attempt(|run| run.point(guard));
         }
-        rest.min(self.next_point.min(self.next_snapshot).saturating_sub(self.started.elapsed()))
+        rest.min(self.state.next_point.min(self.state.next_snapshot).saturating_sub(self.started.elapsed()))
     }
 
-    /// Writes the last snapshot. There is nothing to rest for after that.
-    pub(super) fn end(&mut self) -> Duration {
-        self.attempt(|run| run.snapshot(Reason::Exit));
-        self.attempt(|run| run.save_peak(1.0));
+    /// Writes the last snapshot.
+    pub(super) fn end(&mut self, guard: &RecursionGuard) -> Duration {
+        self.attempt(|run| run.snapshot(guard, Reason::Exit));
+        self.attempt(|run| run.save_peak(guard, 1.0));
         self.folder.release();
         Duration::ZERO
     }
 
-    /// Returns how soon to look again.
-    fn watch_limit(&mut self) -> Duration {
+    /// Takes a snapshot if memory has crossed the limit. Returns how soon to check again.
+    fn watch_limit(&mut self, guard: &RecursionGuard) -> Duration {
         let Some(limit) = self.options.limit else { return Duration::MAX };
-        let (live, resident) = (snapshot::stats().bytes_in_use, sys::resident().map_or(0, |resident| resident.total));
+        let (live, resident) = (capture::stats().bytes_in_use, sys::resident().map_or(0, |resident| resident.total));
         let used = live.max(resident);
-        if used >= limit && !self.is_over_limit && self.started.elapsed() >= self.next_limit_snapshot {
-            self.is_over_limit = true;
-            self.next_limit_snapshot = self.started.elapsed() + DEFAULT_PERIOD;
+        if used >= limit && !self.state.is_over_limit && self.started.elapsed() >= self.state.next_limit_snapshot {
+            self.state.is_over_limit = true;
+            self.state.next_limit_snapshot = self.started.elapsed() + DEFAULT_PERIOD;
             let what = if live >= limit { "live" } else { "resident" };
-            self.announce(Reason::Limit, &format!("has {} {what}, and the limit is {}", Bytes(used), Bytes(limit)));
-            self.attempt(|run| run.save_peak(1.0));
+            let why = format!("has {} {what}, and the limit is {}", Bytes(used), Bytes(limit));
+            self.announce(guard, Reason::Limit, &why);
+            self.attempt(|run| run.save_peak(guard, 1.0));
         }
-        // A heap that hovers at the limit crosses it once.
-        self.is_over_limit &= used >= limit / 10 * 9;
+        // Memory must fall a tenth below the limit before it can cross again, so a heap that hovers there
+        // triggers once.
+        self.state.is_over_limit &= used >= limit / 10 * 9;
         if used >= limit {
             return 100 * MILLISECOND;
         }
         Duration::from_secs_f64((limit - used) as f64 / FASTEST_GROWTH).max(2 * MILLISECOND)
     }
 
-    fn announce(&mut self, reason: Reason, why: &str) {
-        if let Some(path) = self.attempt(|run| run.snapshot(reason)) {
+    /// Takes a snapshot, and says on standard error why and where.
+    fn announce(&mut self, guard: &RecursionGuard, reason: Reason, why: &str) {
+        if let Some(path) = self.attempt(|run| run.snapshot(guard, reason)) {
             sys::write_stderr(&format!("heaptally: process {} {why}; wrote {}\n", std::process::id(), path.display()));
         }
     }
 
+    /// Tries a write. The first failure gets a warning, and later ones are silent.
     fn attempt<T>(&mut self, write: impl FnOnce(&mut Self) -> io::Result<T>) -> Option<T> {
-        let warn = |error: &io::Error, has_warned: &mut bool| {
-            if !std::mem::replace(has_warned, true) {
-                sys::write_stderr(&format!("heaptally: cannot record, and will keep trying in silence: {error}\n"));
-            }
-        };
-        write(self).inspect_err(|error| warn(error, &mut self.has_warned)).ok()
+        let result = write(self);
+        if let Err(error) = &result
+            && !std::mem::replace(&mut self.state.has_warned, true)
+        {
+            sys::write_stderr(&format!("heaptally: cannot record, and will keep trying in silence: {error}\n"));
+        }
+        result.ok()
     }
 
-    pub(super) fn snapshot(&mut self, reason: Reason) -> io::Result<PathBuf> {
-        let saved = self.folder.add_snapshot(reason, &snapshot::snapshot());
-        let noted = self.point();
+    pub(super) fn snapshot(&mut self, guard: &RecursionGuard, reason: Reason) -> io::Result<PathBuf> {
+        let saved = self.folder.add_snapshot(guard, reason);
+        let noted = self.point(guard);
         let path = saved.and_then(|path| noted.map(|()| path))?;
-        // After the snapshot is safe, since a scan takes time and memory.
+        // The scan comes after the snapshot is on disk, since it takes time and memory that the process may not
+        // have.
         self.attempt(|run| run.save_retainers(reason == Reason::Exit));
         Ok(path)
     }
 
     fn save_retainers(&mut self, at_exit: bool) -> io::Result<()> {
-        if !retainers::is_tracking() {
+        if !cfg!(feature = "record") || !owners::is_tracking() {
             return Ok(());
         }
-        self.folder.set_scan(&retainers::retainers()?, at_exit)
+        self.folder.set_scan(&owners::retainers()?, at_exit)
     }
 
-    fn point(&mut self) -> io::Result<()> {
-        let (age, stats) = (self.started.elapsed(), snapshot::stats());
-        self.next_point = age + (age / 100).clamp(20 * MILLISECOND, Duration::from_secs(1));
+    fn point(&mut self, guard: &RecursionGuard) -> io::Result<()> {
+        let (age, stats) = (self.started.elapsed(), capture::stats());
+        self.state.next_point = age + (age / 100).clamp(20 * MILLISECOND, Duration::from_secs(1));
         self.folder.add_point(Point {
             ms: age.as_millis() as u64,
             live: stats.bytes_in_use,
@@ -155,18 +152,18 @@ impl Run {
             peak: stats.peak_bytes_in_use,
             allocs: stats.num_allocs,
             allocated: stats.bytes_allocated,
-            committed: snapshot::held_bytes(),
+            committed: capture::held_bytes(guard),
             resident: sys::resident().map(|resident| resident.total),
         })
     }
 
-    /// Replaces the stored peak, if the heap has been `factor` times as high.
-    fn save_peak(&mut self, factor: f64) -> io::Result<()> {
-        if crate::engine::bytes_at_peak() as f64 > self.peak as f64 * factor
-            && let Some(peak) = snapshot::peak_snapshot().filter(|peak| peak.bytes_in_use() > self.peak)
+    /// Replaces the stored peak if the heap has since been more than `factor` times as high.
+    fn save_peak(&mut self, guard: &RecursionGuard, factor: f64) -> io::Result<()> {
+        if TABLE.bytes_at_peak() as f64 > self.state.peak as f64 * factor
+            && let Some(peak) = capture::peak_snapshot().filter(|peak| peak.bytes_in_use() > self.state.peak)
         {
-            self.folder.set_peak(&peak)?;
-            self.peak = peak.bytes_in_use();
+            self.folder.set_peak(guard, &peak)?;
+            self.state.peak = peak.bytes_in_use();
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
-//! Keeps a series of bounded length that covers all of its time, the recent part more densely.
+//! Thins out a series so that it still covers all of its time, and the recent part more densely.
 
-/// The item whose loss leaves the smallest gap for its age. It is never the first or the last.
+/// The item whose removal leaves the smallest gap relative to its age. It is never the first or the last.
 pub(super) fn least_missed<T>(items: &[T], time: impl Fn(&T) -> u64) -> Option<usize> {
     let now = time(items.last()?);
     let cost = |around: &[T]| {

@@ -1,8 +1,8 @@
-//! Unwind rules by code address, shared by all threads without a lock.
+//! Caches unwind rules by code address, for all threads and without a lock.
 //!
-//! An entry is two words: the rule, and the hashed key XOR the rule. Words
-//! from two different writes fail that check, and read as a miss. Each key has
-//! two places, so that two hot addresses that collide can both stay.
+//! An entry is two words: the rule, and a check word, which is the hashed key XOR the rule. If the two words come
+//! from different writes, the check fails and the entry reads as a miss. The cache is two-way associative, so two
+//! hot addresses that collide can both stay.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,7 +24,7 @@ fn locate(key: u64) -> (u64, &'static Set) {
     (hash, &SETS[(hash >> (64 - SET_BITS)) as usize])
 }
 
-/// The key is not zero.
+/// `key` must not be zero, which would match an empty entry.
 #[inline(always)]
 pub(super) fn get(key: u64) -> Option<Rule> {
     let (hash, set) = locate(key);

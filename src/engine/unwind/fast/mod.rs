@@ -11,30 +11,30 @@ mod rule;
 use std::arch::asm;
 use std::cell::Cell;
 
-use super::MOST_FRAMES;
-use crate::engine::cold::Boundary;
-use crate::engine::{StackNode, own, stacks};
-use crate::sys::{self, PAGE, elf};
+use super::{Boundary, MAX_FRAMES};
+use crate::engine::guard::guarded;
+use crate::engine::stacks::{self, StackNode};
+use crate::sys::{self, PAGE};
 use rule::Rule;
 
 pub(crate) const STATIC_BYTES: usize = cache::STATIC_BYTES + recent::STATIC_BYTES;
 
-/// The stack that reading a new rule may need. With less left, the trace ends
-/// at the first frame whose rule is not cached.
+/// The stack space that reading a new rule may need. With less left, the trace ends at the first frame whose rule
+/// is not cached.
 const STACK_TO_READ_A_RULE: usize = if cfg!(debug_assertions) { 32 << 10 } else { 8 << 10 };
 
-/// The stack that walking and interning may need. With less, there is no trace.
+/// The stack space that walking and interning may need. With less left, no stack is captured.
 const STACK_TO_WALK: usize = STACK_TO_READ_A_RULE / 2;
 
 /// On a stack of unknown extent, frames are followed this far.
-const FURTHEST_PROBE: usize = 256 << 10;
+const MAX_PROBED_BYTES: usize = 256 << 10;
 
 thread_local! {
     static BOUNDS: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
 }
 
 pub(crate) fn prepare() {
-    elf::find_fast_search();
+    sys::look_for_dl_find_object();
 }
 
 /// The part of the running stack that may be read.
@@ -59,9 +59,9 @@ impl Stack {
 
     #[cold]
     fn find_bounds() -> (usize, usize) {
-        // Set first, in case the C library's `malloc` leads back here.
+        // Set before the call, in case the C library's `malloc` leads back here.
         BOUNDS.set(Some((0, 0)));
-        let bounds = own(sys::stack_bounds).unwrap_or((0, 0));
+        let bounds = guarded(|_| sys::stack_bounds()).unwrap_or((0, 0));
         BOUNDS.set(Some(bounds));
         bounds
     }
@@ -70,7 +70,7 @@ impl Stack {
     fn extend_to(&mut self, end: usize) -> bool {
         while self.limit.is_none()
             && self.end < end
-            && self.end - self.start < FURTHEST_PROBE
+            && self.end - self.start < MAX_PROBED_BYTES
             && sys::is_readable(self.end)
         {
             self.end += PAGE;
@@ -92,14 +92,15 @@ impl Stack {
         (offset >= 8 && usize::from(offset) <= frame - self.start).then(|| unsafe { load(frame - usize::from(offset)) })
     }
 
-    /// Whether `node`'s return addresses are all in their places, above the one at `first`.
+    /// Whether the running stack is `node`: each of its return addresses lies at its recorded offset above
+    /// `first`.
     #[inline(always)]
-    fn holds(&self, first: usize, node: &StackNode) -> bool {
-        let address = |place: u16| first + 8 * usize::from(place);
-        // SAFETY: `first` has been read, and the places rise from it to the top, tested below.
-        let matches = |(&place, &code): (&u16, &u64)| unsafe { load(address(place)) } as u64 == code;
-        node.places.last().is_some_and(|&top| address(top) == self.end)
-            && node.places.iter().zip(node.addresses).all(matches)
+    fn matches(&self, first: usize, node: &StackNode) -> bool {
+        let address = |offset: u16| first + 8 * usize::from(offset);
+        // SAFETY: `first` has been read, and the offsets rise from it to the top, tested below.
+        let matches = |(&offset, &code): (&u16, &u64)| unsafe { load(address(offset)) } as u64 == code;
+        node.offsets.last().is_some_and(|&top| address(top) == self.end)
+            && node.offsets.iter().zip(node.addresses).all(matches)
     }
 }
 
@@ -137,15 +138,16 @@ fn registers() -> (usize, usize, usize) {
     (code, stack, frame)
 }
 
-/// A place on the way up the stack.
+/// The unwinder's position on the way up the stack.
 struct Cursor {
     stack: Stack,
     code: usize,
     stack_pointer: usize,
     frame_pointer: usize,
-    /// Where `code` was read from.
-    place: usize,
-    /// Whether every step so far was complete, and by a rule that cannot be unloaded.
+    /// The stack address that `code` was read from.
+    return_slot: usize,
+    /// Whether `recent` may remember this stack: every step so far was complete, and used a rule from a module
+    /// that cannot be unloaded.
     is_repeatable: bool,
 }
 
@@ -171,7 +173,7 @@ impl Cursor {
         if rule.pointer_offset != 0 {
             self.frame_pointer = self.stack.read(frame, rule.pointer_offset)?;
         }
-        (self.stack_pointer, self.place) = (frame, frame - usize::from(rule.return_offset));
+        (self.stack_pointer, self.return_slot) = (frame, frame - usize::from(rule.return_offset));
         self.is_repeatable = was_repeatable;
         Some(())
     }
@@ -182,54 +184,49 @@ impl Cursor {
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn capture(boundary: Boundary) -> Option<&'static StackNode> {
     let (code, stack_pointer, frame_pointer) = registers();
-    let mut cursor = Cursor {
-        stack: Stack::above(stack_pointer),
-        code,
-        stack_pointer,
-        frame_pointer,
-        place: 0,
-        is_repeatable: false,
-    };
+    let stack = Stack::above(stack_pointer);
+    let mut cursor = Cursor { stack, code, stack_pointer, frame_pointer, return_slot: 0, is_repeatable: false };
     while cursor.step().is_some() {
         if cursor.stack_pointer > boundary.0 {
-            let recent = recent::Set::of(cursor.code, cursor.stack.end - cursor.place);
-            let known = recent.stacks().find(|node| cursor.stack.holds(cursor.place, node));
+            let recent = recent::Set::of(cursor.code, cursor.stack.end - cursor.return_slot);
+            let known = recent.stacks().find(|node| cursor.stack.matches(cursor.return_slot, node));
             return known.or_else(|| cursor.stack.has_room(STACK_TO_WALK).then(|| walk(cursor, recent))?);
         }
     }
     None
 }
 
+/// Walks from `cursor` to the top of the stack, and interns the return addresses.
 #[inline(never)]
 fn walk(mut cursor: Cursor, recent: &recent::Set) -> Option<&'static StackNode> {
-    let (mut addresses, mut places, mut len) = ([0_u64; MOST_FRAMES], [0_u16; MOST_FRAMES + 1], 0);
-    let first = cursor.place;
+    let (mut addresses, mut offsets, mut len) = ([0_u64; MAX_FRAMES], [0_u16; MAX_FRAMES + 1], 0);
+    let first = cursor.return_slot;
     cursor.is_repeatable = true;
     loop {
-        let place = u16::try_from(cursor.place.wrapping_sub(first) / 8)
+        let offset = u16::try_from(cursor.return_slot.wrapping_sub(first) / 8)
             .ok()
-            .filter(|&place| len == 0 || place > places[len - 1]);
-        cursor.is_repeatable &= place.is_some();
-        (addresses[len], places[len]) = (cursor.code as u64, place.unwrap_or(0));
+            .filter(|&offset| len == 0 || offset > offsets[len - 1]);
+        cursor.is_repeatable &= offset.is_some();
+        (addresses[len], offsets[len]) = (cursor.code as u64, offset.unwrap_or(0));
         len += 1;
-        if len == MOST_FRAMES || cursor.step().is_none() {
+        if len == MAX_FRAMES || cursor.step().is_none() {
             break;
         }
     }
-    places[len] = u16::try_from((cursor.stack.end - first) / 8).unwrap_or(0);
-    let is_repeatable = cursor.is_repeatable && places[len] > places[len - 1];
-    let node = stacks::intern(&addresses[..len], if is_repeatable { &places[..=len] } else { &[] })?;
-    if is_repeatable && node.places == &places[..=len] {
+    offsets[len] = u16::try_from((cursor.stack.end - first) / 8).unwrap_or(0);
+    let is_repeatable = cursor.is_repeatable && offsets[len] > offsets[len - 1];
+    let node = stacks::intern(&addresses[..len], if is_repeatable { &offsets[..=len] } else { &[] })?;
+    if is_repeatable && node.offsets == &offsets[..=len] {
         recent.add(node);
     }
     Some(node)
 }
 
-/// The rule for a return address that is not cached under its own value.
+/// Finds the rule for a return address that is not in the cache under its own value.
 ///
-/// Only modules that cannot be unloaded are cached that way: the program, ours
-/// and the C library. Any other's key includes the bytes that the rule is read
-/// from, so a module loaded later at the same address does not inherit it.
+/// The plain address is the cache key only for modules that cannot be unloaded: the executable, heaptally's
+/// module and the C library. For any other, the key also hashes the bytes that the rule is read from. So a module
+/// that is later loaded at the same address does not inherit the rule.
 #[cold]
 #[inline(never)]
 fn find_rule(code: usize, stack: &Stack) -> Option<Rule> {
@@ -238,7 +235,7 @@ fn find_rule(code: usize, stack: &Stack) -> Option<Rule> {
     if !stack.has_room(STACK_TO_WALK) {
         return None;
     }
-    let index = elf::unwind_index(call)?;
+    let index = sys::eh_frame_hdr(call)?;
     // SAFETY: this thread will return into the module, so it stays loaded.
     let entry = unsafe { rule::Entry::find(call, index) };
     let module_key = (code as u64 ^ entry.as_ref().map_or(0, rule::Entry::fingerprint)) | 1 << 63;
@@ -248,8 +245,8 @@ fn find_rule(code: usize, stack: &Stack) -> Option<Rule> {
     if !stack.has_room(STACK_TO_READ_A_RULE) {
         return None;
     }
-    let stays = elf::lasting_code().into_iter().any(|address| elf::unwind_index(address) == Some(index));
+    let is_permanent = sys::permanent_modules().into_iter().any(|address| sys::eh_frame_hdr(address) == Some(index));
     let rule = entry.and_then(|entry| entry.rule(call)).unwrap_or(Rule::END);
-    cache::put(if stays { code as u64 } else { module_key }, rule);
+    cache::put(if is_permanent { code as u64 } else { module_key }, rule);
     Some(rule)
 }

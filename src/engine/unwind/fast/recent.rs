@@ -1,10 +1,12 @@
-//! Stacks seen lately, by their innermost return address and their depth.
+//! Recognises a recently seen stack without walking it.
 //!
-//! A walk is slow because each step needs the one before. Checking a known
-//! stack is not: its return addresses are at known places, and the loads
-//! overlap. Each address fixes the size of its frame, and so the place of the
-//! next, from the first one up to the stack's top, which must match too. Only
-//! a frame of varying size that holds a stale copy of the rest could fool it.
+//! A walk is slow because each step depends on the one before. Checking a known stack is fast: its return
+//! addresses lie at known offsets, so the processor can load them all at once. Candidates are looked up by their
+//! innermost return address and their depth.
+//!
+//! The check is sound because a return address determines the size of its frame, and so the offset of the next
+//! return address, all the way to the top of the stack, which must match too. Only a frame of varying size that
+//! holds a stale copy of the outer return addresses could cause a false match.
 
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Release;

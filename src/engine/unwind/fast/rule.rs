@@ -1,14 +1,14 @@
 //! Reads from a module's `.eh_frame` how to step from one frame to its caller.
 
-use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, NativeEndian, Register, RegisterRule};
-use gimli::{UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow};
+use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Register, RegisterRule};
+use gimli::{UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow, Vendor};
 
 #[cfg(target_arch = "x86_64")]
 const REGISTERS: [Register; 3] = [gimli::X86_64::RSP, gimli::X86_64::RBP, gimli::X86_64::RA];
 #[cfg(target_arch = "aarch64")]
 const REGISTERS: [Register; 3] = [gimli::AArch64::SP, gimli::AArch64::X29, gimli::AArch64::X30];
 
-/// One step. The *frame address* is the caller's stack pointer.
+/// How to step from a frame to its caller. The *frame address*, DWARF's CFA, is the caller's stack pointer.
 #[derive(Clone, Copy)]
 pub(super) struct Rule {
     /// Whether the frame address is counted from the frame pointer, not the stack pointer.
@@ -16,7 +16,7 @@ pub(super) struct Rule {
     pub(super) frame_offset: u32,
     /// How far below the frame address the return address is. Zero ends the stack.
     pub(super) return_offset: u16,
-    /// How far below it the caller's frame pointer is, or zero if it is unchanged.
+    /// How far below the frame address the caller's frame pointer is saved, or zero if the register is unchanged.
     pub(super) pointer_offset: u16,
 }
 
@@ -54,8 +54,8 @@ impl UnwindContextStorage<usize> for Storage {
 
 /// One function's entry in a module's `.eh_frame`.
 pub(super) struct Entry<'a> {
-    /// The section, up to the end of this entry. Its full length is recorded
-    /// nowhere in memory, but an entry refers only to one before it.
+    /// The section from its start to the end of this entry. Its full length is not recorded in memory, but an
+    /// entry refers only to entries before it.
     section: &'a [u8],
     offset: usize,
 }
@@ -90,9 +90,27 @@ impl Entry<'_> {
 
     /// The rule for the instruction at `address`. `None` if there is none, or if
     /// it needs more than offsets, as a signal's frame does.
+    #[inline(never)]
     pub(super) fn rule(&self, address: usize) -> Option<Rule> {
-        let bases = BaseAddresses::default().set_eh_frame(self.section.as_ptr().addr() as u64);
-        evaluate(&EhFrame::new(self.section, NativeEndian), &bases, self.offset, address as u64)
+        let bases = &BaseAddresses::default().set_eh_frame(self.section.as_ptr().addr() as u64);
+        let section = &mut EhFrame::new(self.section, NativeEndian);
+        section.set_vendor(if cfg!(target_arch = "aarch64") { Vendor::AArch64 } else { Vendor::Default });
+        let [stack_pointer, frame_pointer, return_address] = REGISTERS;
+        let entry = section.fde_from_offset(bases, self.offset.into(), EhFrame::cie_from_offset).ok()?;
+        let mut context = UnwindContext::<usize, Storage>::new_in();
+        let row = entry.unwind_info_for_address(section, bases, &mut context, address as u64).ok()?;
+        let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+        let saved_at = |register: Register| match row.register(register) {
+            Some(RegisterRule::Offset(offset)) => u16::try_from(offset.checked_neg()?).ok(),
+            None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
+            Some(_) => None,
+        };
+        (register == stack_pointer || register == frame_pointer).then_some(Rule {
+            from_frame_pointer: register == frame_pointer,
+            frame_offset: u32::try_from(i32::try_from(offset).ok()?).ok()?,
+            return_offset: saved_at(return_address)?,
+            pointer_offset: saved_at(frame_pointer)?,
+        })
     }
 }
 
@@ -113,33 +131,46 @@ unsafe fn index<'a>(start: usize) -> Option<&'a [u8]> {
     }
 }
 
-#[inline(never)]
-fn evaluate(
-    section: &EhFrame<EndianSlice<'_, NativeEndian>>,
-    bases: &BaseAddresses,
-    offset: usize,
-    address: u64,
-) -> Option<Rule> {
-    let [stack_pointer, frame_pointer, return_address] = REGISTERS;
-    #[cfg(target_arch = "aarch64")]
-    let section = &{
-        let mut section = *section;
-        section.set_vendor(gimli::Vendor::AArch64);
-        section
-    };
-    let entry = section.fde_from_offset(bases, offset.into(), EhFrame::cie_from_offset).ok()?;
-    let mut context = UnwindContext::<usize, Storage>::new_in();
-    let row = entry.unwind_info_for_address(section, bases, &mut context, address).ok()?;
-    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
-    let saved_at = |register: Register| match row.register(register) {
-        Some(RegisterRule::Offset(offset)) => u16::try_from(offset.checked_neg()?).ok(),
-        None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
-        Some(_) => None,
-    };
-    (register == stack_pointer || register == frame_pointer).then_some(Rule {
-        from_frame_pointer: register == frame_pointer,
-        frame_offset: u32::try_from(i32::try_from(offset).ok()?).ok()?,
-        return_offset: saved_at(return_address)?,
-        pointer_offset: saved_at(frame_pointer)?,
-    })
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    /// The rule at `address` in a function at 0x1000 with these call frame instructions, packed.
+    fn rule_at(instructions: &[u8], address: u64) -> Option<u64> {
+        let entry = |body: &[u8]| [&(body.len() as u32).to_ne_bytes(), body].concat();
+        // Version 1, data alignment -8, and return address in r16. On entry the CFA is rsp + 8, with r16 just below it.
+        let common = entry(&[0, 0, 0, 0, 1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1]);
+        let head = [&(common.len() as u32 + 4).to_ne_bytes()[..], &0x1000_u64.to_ne_bytes(), &0x100_u64.to_ne_bytes()];
+        let section = [common.clone(), entry(&[&head.concat(), instructions].concat())].concat();
+        Entry { section: &section, offset: common.len() }.rule(address as usize).map(Rule::pack)
+    }
+
+    fn rule(from_frame_pointer: bool, frame_offset: u32, return_offset: u16, pointer_offset: u16) -> Option<u64> {
+        Some(Rule { from_frame_pointer, frame_offset, return_offset, pointer_offset }.pack())
+    }
+
+    #[test]
+    fn the_rule_follows_a_prologue_step_by_step() {
+        // `push rbp` takes one byte, and `mov rbp, rsp` three.
+        let prologue = [0x41, 0x0e, 16, 0x86, 2, 0x43, 0x0d, 6];
+        let expected = [rule(false, 8, 8, 0), rule(false, 16, 8, 16), rule(true, 16, 8, 16), None];
+        assert_eq!([0x1000, 0x1001, 0x1004, 0x1100].map(|address| rule_at(&prologue, address)), expected);
+    }
+
+    #[test]
+    fn the_outermost_frame_ends_the_stack_and_other_rules_are_refused() {
+        assert_eq!(rule_at(&[0x07, 16], 0x1000), rule(false, 8, 0, 0), "the return address is undefined");
+        assert_eq!(rule_at(&[0x0f, 2, 0x77, 8], 0x1000), None, "the CFA is an expression");
+        assert_eq!(rule_at(&[0x0c, 10, 0], 0x1000), None, "the CFA is in r10");
+    }
+
+    #[test]
+    fn packing_loses_nothing() {
+        let Rule { from_frame_pointer, frame_offset, return_offset, pointer_offset } =
+            Rule::unpack(rule(true, i32::MAX as u32, 8, u16::MAX).unwrap());
+        assert_eq!(
+            (from_frame_pointer, frame_offset, return_offset, pointer_offset),
+            (true, i32::MAX as u32, 8, u16::MAX)
+        );
+    }
 }

@@ -1,0 +1,15 @@
+//! The global allocator, and what each wrapped allocator can tell about its own memory.
+
+mod backend;
+mod detect;
+#[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
+mod glibc;
+pub(crate) mod install;
+#[cfg(all(feature = "mimalloc", not(miri)))]
+mod mimalloc;
+mod tally;
+
+pub use backend::{Backend, Held};
+pub use detect::is_installed;
+pub(crate) use detect::{SetupError, global_tally, require_installed, step_aside_if_bypassed};
+pub use tally::Tally;

@@ -1,0 +1,248 @@
+//! `Tally`, the global allocator.
+//!
+//! The hot path is all here, inlined: it calls the wrapped allocator, and updates the thread's counters. The
+//! `_cold` functions handle every other case, and report it to `engine::hooks`.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::fmt;
+use std::hint::black_box;
+use std::panic::Location;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Backend;
+use super::detect::{IS_BYPASSED, SEEN, Setup};
+use crate::engine::quarantine::{self, Quarantine};
+use crate::engine::{self, Boundary, FILTER, Internal, hooks};
+
+/// A global allocator that counts and tracks what it passes on to `A`.
+///
+/// [`install!`](crate::install) is the short way to use it. To choose the allocator:
+///
+/// ```
+/// use std::alloc::System;
+///
+/// #[global_allocator]
+/// static ALLOCATOR: heaptally::Tally<System> = heaptally::Tally::system();
+/// # fn main() { assert!(heaptally::is_installed()); }
+/// ```
+///
+/// All `Tally` values in a program count into the same figures.
+pub struct Tally<A> {
+    inner: A,
+    pub(super) setup: Setup,
+}
+
+impl<A> Tally<A> {
+    /// Wraps any allocator. [`fragmentation`](crate::fragmentation) is `None`
+    /// unless it is also given a [backend](Self::with_backend).
+    #[track_caller]
+    pub const fn new(inner: A) -> Self {
+        let file = Location::caller().file();
+        Self { inner, setup: Setup { backend: None, is_ordinary: false, file, package: None, module: None } }
+    }
+
+    /// Sets what answers questions about the wrapped allocator's memory.
+    #[must_use]
+    pub const fn with_backend(mut self, backend: &'static dyn Backend) -> Self {
+        self.setup.backend = Some(backend);
+        self
+    }
+
+    /// The wrapped allocator.
+    pub const fn inner(&self) -> &A {
+        &self.inner
+    }
+}
+
+impl Tally<System> {
+    /// Wraps the system allocator.
+    #[track_caller]
+    pub const fn system() -> Self {
+        let mut tally = Self::new(System);
+        tally.setup.is_ordinary = true;
+        #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
+        let tally = tally.with_backend(&super::glibc::Glibc);
+        tally
+    }
+}
+
+#[cfg(feature = "mimalloc")]
+impl Tally<mimalloc::MiMalloc> {
+    /// Wraps mimalloc, as [`install!`](crate::install) does.
+    #[track_caller]
+    pub const fn mimalloc() -> Self {
+        let mut tally = Self::new(mimalloc::MiMalloc);
+        tally.setup.is_ordinary = true;
+        #[cfg(not(miri))]
+        let tally = tally.with_backend(&super::mimalloc::Mimalloc);
+        tally
+    }
+}
+
+impl<A> fmt::Debug for Tally<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tally").finish_non_exhaustive()
+    }
+}
+
+impl<A: GlobalAlloc> Tally<A> {
+    /// The wrapper to use in place of `inner` while retainers are tracked. Every call takes the cold path then.
+    #[inline]
+    fn quarantine(&self) -> Option<Quarantine<'_>> {
+        // A `Tally` is identified by the address of its `setup` field, which differs even if it wraps another
+        // `Tally`.
+        let is_on = quarantine::is_on_for(std::ptr::from_ref(&self.setup).addr());
+        // SAFETY: that is the `Tally` behind the global allocator, which stays in place: see SAFETY.md.
+        is_on.then(|| unsafe { Quarantine::new(&self.inner, self.setup.is_ordinary) })
+    }
+
+    /// # Safety
+    /// As `GlobalAlloc::alloc`.
+    #[inline(always)]
+    unsafe fn alloc_inner<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's layout is passed on unchanged.
+        unsafe { if ZEROED { self.inner.alloc_zeroed(layout) } else { self.inner.alloc(layout) } }
+    }
+
+    /// # Safety
+    /// As `GlobalAlloc::alloc`.
+    #[inline(always)]
+    unsafe fn alloc_hot<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        if !engine::hot_slot().allows_alloc(layout.size()) {
+            // SAFETY: the caller's promise.
+            return unsafe { Self::alloc_cold::<ZEROED>(layout, self) };
+        }
+        // SAFETY: the caller's promise.
+        let block = unsafe { self.alloc_inner::<ZEROED>(layout) };
+        // Reading the thread-local again is cheaper than keeping it in a register across the call.
+        if !block.is_null() && engine::hot_slot().count_alloc(layout.size()) {
+            return sample_or_flush(block, layout.size());
+        }
+        block
+    }
+
+    /// The cold functions take `self` last, which leaves the hot path's
+    /// arguments in the registers that they came in.
+    ///
+    /// # Safety
+    /// As `GlobalAlloc::alloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn alloc_cold<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
+        if let Some(other) = uncounted_allocator(engine::is_guarded()) {
+            SEEN.set((!IS_BYPASSED.load(Relaxed)).then(|| (this.setup, std::ptr::from_ref(&this.setup).addr())));
+            // SAFETY: the caller's promise.
+            return unsafe { if ZEROED { other.alloc_zeroed(layout) } else { other.alloc(layout) } };
+        }
+        // SAFETY: the caller's promise.
+        let block =
+            unsafe { this.quarantine().map_or_else(|| this.alloc_inner::<ZEROED>(layout), |it| it.alloc(layout)) };
+        if !block.is_null() {
+            hooks::on_alloc(block.addr(), layout.size(), false, Boundary::at(&block));
+        }
+        block
+    }
+
+    /// # Safety
+    /// As `GlobalAlloc::dealloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn dealloc_cold(block: *mut u8, layout: Layout, this: &Self) {
+        // SAFETY: the caller passes a live block of `this`, with its layout. If we are bypassed, it came from
+        // `System`. Otherwise its address tells whether it came from the arena or from `inner`, and it goes back
+        // there.
+        unsafe {
+            if let Some(other) = uncounted_allocator(engine::is_internal(block.addr())) {
+                return other.dealloc(block, layout);
+            }
+            hooks::on_free(block.addr(), layout.size());
+            match this.quarantine() {
+                Some(quarantine) => quarantine.dealloc(block, layout),
+                None => this.inner.dealloc(block, layout),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As `GlobalAlloc::realloc`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn realloc_cold(block: *mut u8, layout: Layout, new_size: usize, this: &Self) -> *mut u8 {
+        // SAFETY: the caller passes a live block of `this`, with its layout. If we are bypassed, it came from
+        // `System`. Otherwise its address tells whether it came from the arena or from `inner`, and it goes back
+        // there.
+        unsafe {
+            if let Some(other) = uncounted_allocator(engine::is_internal(block.addr())) {
+                return other.realloc(block, layout, new_size);
+            }
+            let quarantine = this.quarantine().inspect(Quarantine::sweep_if_due);
+            let call = hooks::Realloc::begin(block.addr(), layout.size());
+            let moved = match quarantine {
+                Some(quarantine) => quarantine.realloc(block, layout, new_size),
+                None => this.inner.realloc(block, layout, new_size),
+            };
+            call.end(moved.addr(), new_size, Boundary::at(&moved));
+            moved
+        }
+    }
+}
+
+/// The allocator for a call that is not counted: `System` if the standard library bypasses us, and otherwise the
+/// arena if the call `is_internal`.
+#[inline]
+fn uncounted_allocator(is_internal: bool) -> Option<&'static dyn GlobalAlloc> {
+    if IS_BYPASSED.load(Relaxed) { Some(&System) } else { is_internal.then_some(&Internal) }
+}
+
+/// The cold path for a block that the hot path has counted, and that passed a sample point or the flush limit.
+#[cold]
+#[inline(never)]
+fn sample_or_flush(block: *mut u8, size: usize) -> *mut u8 {
+    hooks::on_alloc(block.addr(), size, true, Boundary::at(&block));
+    // This hides from the optimiser that the argument is returned. Otherwise callers would keep a copy across
+    // the call, in a register that the hot path would have to save.
+    black_box(block)
+}
+
+// SAFETY: every block comes from `inner` or from the arena with the caller's
+// layout, and goes back to where its address says it came from. Nothing here
+// unwinds. SAFETY.md has the full argument.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Tally<A> {
+    #[inline(always)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.alloc_hot::<false>(layout) }
+    }
+
+    #[inline(always)]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.alloc_hot::<true>(layout) }
+    }
+
+    #[inline(always)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if FILTER.is_clear(block.addr()) && engine::hot_slot().try_count_free(layout.size()) {
+            // SAFETY: the filter marks all of the arena, so the block is `inner`'s.
+            unsafe { self.inner.dealloc(block, layout) }
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { Self::dealloc_cold(block, layout, self) }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let slot = engine::hot_slot();
+        if !(FILTER.is_clear(block.addr()) && slot.allows_realloc(layout.size(), new_size)) {
+            // SAFETY: the caller's promise.
+            return unsafe { Self::realloc_cold(block, layout, new_size, self) };
+        }
+        // SAFETY: the filter marks all of the arena, so the block is `inner`'s.
+        let moved = unsafe { self.inner.realloc(block, layout, new_size) };
+        if !moved.is_null() && slot.count_realloc(layout.size(), new_size) {
+            return sample_or_flush(moved, new_size);
+        }
+        moved
+    }
+}

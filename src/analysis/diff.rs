@@ -1,0 +1,96 @@
+//! The change between two snapshots.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use super::sites::{SiteSums, by_operation};
+use crate::engine::{Amount, RecursionGuard, guarded};
+use crate::model::{Buffer, Site, Snapshot};
+
+/// What changed from one [`Snapshot`] to a later one.
+///
+/// A block that is in both cancels exactly, so a large steady heap adds nothing
+/// to the error of a small change.
+///
+/// ```
+/// heaptally::install!();
+///
+/// # fn main() {
+/// let earlier = heaptally::snapshot();
+/// let kept = std::hint::black_box(vec![0_u8; 1 << 20]);
+/// let grown = heaptally::snapshot().diff(&earlier);
+/// assert_eq!(grown.sites()[0].live_bytes().value, 1048576.0);
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Diff {
+    net_bytes: i64,
+    elapsed: Duration,
+    sites: Vec<Site>,
+    buffers: Vec<Buffer>,
+}
+
+impl Diff {
+    /// The sites whose live memory changed, most growth first. Those that shrank are negative.
+    pub fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+
+    /// The [`sites`](Self::sites), merged as in [`Snapshot::operations`].
+    pub fn operations(&self) -> Vec<Site> {
+        guarded(|guard| by_operation(guard, &self.sites))
+    }
+
+    /// The tracked blocks that are new, largest first.
+    pub fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    /// The change in bytes in use, by the exact counters.
+    pub fn net_bytes(&self) -> i64 {
+        self.net_bytes
+    }
+
+    /// The time between the two snapshots.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+}
+
+impl Snapshot {
+    /// What changed since an `earlier` snapshot of the same process.
+    pub fn diff(&self, earlier: &Self) -> Diff {
+        guarded(|guard| {
+            let buffers: Vec<Buffer> = only_in(self, earlier).cloned().collect();
+            let mut sums = SiteSums::of_buffers(guard, &buffers);
+            only_in(earlier, self).for_each(|freed| sums.add(&Site::of_buffer(freed).negated()));
+            self.allocated.iter().for_each(|(stack, amount)| sums.add_allocated(stack, *amount, false));
+            earlier.allocated.iter().for_each(|(stack, amount)| sums.add_allocated(stack, amount.cancelled(), false));
+            let mut sites = sums.finish();
+            sites.retain(|site| !site.live.is_zero());
+            let net_bytes = self.bytes_in_use as i64 - earlier.bytes_in_use as i64;
+            Diff { net_bytes, elapsed: Duration::from_nanos(self.time.abs_diff(earlier.time)), sites, buffers }
+        })
+    }
+
+    /// The sites that have allocated since an `earlier` snapshot of this process, with how much.
+    pub(crate) fn allocated_since(&self, guard: &RecursionGuard, earlier: &Self) -> Vec<Site> {
+        let before: HashMap<&[u64], Amount> =
+            earlier.allocated.iter().map(|(it, amount)| (it.addresses, *amount)).collect();
+        let mut sums = SiteSums::new(guard);
+        for (stack, amount) in &self.allocated {
+            let mut change = before.get(stack.addresses).copied().unwrap_or_default().cancelled();
+            change += *amount;
+            if change.blocks.value >= 0.5 {
+                sums.add_allocated(stack, change, true);
+            }
+        }
+        sums.finish()
+    }
+}
+
+/// The buffers of `snapshot` that are not in `other`.
+fn only_in<'a>(snapshot: &'a Snapshot, other: &Snapshot) -> impl Iterator<Item = &'a Buffer> + use<'a> {
+    let others: HashSet<(u64, u64, u32)> = other.buffers.iter().map(Buffer::identity).collect();
+    snapshot.buffers.iter().filter(move |buffer| !others.contains(&buffer.identity()))
+}

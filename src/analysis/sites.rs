@@ -1,0 +1,166 @@
+//! Groups blocks into sites, and sites into lines.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+
+use crate::engine::{Amount, RecursionGuard, guarded};
+use crate::model::{Buffer, Site, Snapshot, TagTotal, TensorInfo, largest_first, number, sort_by};
+use crate::symbols::{Frame, Stack};
+
+/// Sums sites whose stacks resolve to the same frames.
+pub(crate) struct SiteSums {
+    /// Each site, with the live bytes under each of its labels.
+    sums: IndexMap<SameFrames, (Site, IndexMap<TensorInfo, u64>)>,
+    /// The position in `sums` by the address of a `Stack`, which saves comparing frames for each block.
+    positions: HashMap<usize, usize>,
+}
+
+/// A stack as a key. It equals any stack that resolves to the same frames.
+pub(super) struct SameFrames(pub(super) Arc<Stack>);
+
+impl PartialEq for SameFrames {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.frames() == other.0.frames()
+    }
+}
+
+impl Eq for SameFrames {}
+
+impl std::hash::Hash for SameFrames {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.frames().hash(state);
+    }
+}
+
+impl SiteSums {
+    pub(crate) fn new(_: &RecursionGuard) -> Self {
+        Self { sums: IndexMap::new(), positions: HashMap::new() }
+    }
+
+    pub(crate) fn of_buffers<'a>(guard: &RecursionGuard, buffers: impl IntoIterator<Item = &'a Buffer>) -> Self {
+        let mut sums = Self::new(guard);
+        buffers.into_iter().for_each(|buffer| sums.add(&Site::of_buffer(buffer)));
+        sums
+    }
+
+    /// The site's stack must stay alive until `finish`, since its address is a key.
+    pub(crate) fn add(&mut self, site: &Site) {
+        let empty = |_| (Site::new(&site.stack, Amount::default(), Amount::default()), IndexMap::new());
+        let position = self.positions.entry(Arc::as_ptr(&site.stack).addr());
+        let position = *position.or_insert_with(|| number(&mut self.sums, SameFrames(site.stack.clone()), empty));
+        let (sum, tensors) = &mut self.sums[position];
+        sum.add(site);
+        sum.seen_at_label |= site.seen_at_label;
+        for tensor in &site.tensors {
+            let bytes = tensors.entry(tensor.clone()).or_default();
+            *bytes = bytes.saturating_add(site.live.bytes.value as u64);
+        }
+    }
+
+    /// Adds to what a stack has ever allocated. Unless `may_add_site` is set, a stack with no site yet is skipped.
+    pub(super) fn add_allocated(&mut self, stack: &Arc<Stack>, amount: Amount, may_add_site: bool) {
+        if may_add_site || self.sums.contains_key(&SameFrames(stack.clone())) {
+            self.add(&Site::new(stack, Amount::default(), amount));
+        }
+    }
+
+    /// The sites, most live bytes first, and then most allocated bytes first.
+    pub(crate) fn finish(self) -> Vec<Site> {
+        let with_tensors = |(site, tensors): (Site, IndexMap<TensorInfo, u64>)| {
+            let mut tensors = Vec::from_iter(tensors);
+            sort_by(&mut tensors, |a, b| b.1.cmp(&a.1).then_with(|| a.0.key().cmp(&b.0.key())));
+            Site { tensors: tensors.into_iter().map(|(tensor, _)| tensor).collect(), ..site }
+        };
+        let mut sites: Vec<Site> = self.sums.into_values().map(with_tensors).collect();
+        largest_first(&mut sites, |site| site.allocated.bytes.value);
+        largest_first(&mut sites, |site| site.live.bytes.value);
+        sites
+    }
+}
+
+/// Merges the sites that have the same key, most live bytes first. A merged site has the stack of its first member.
+pub(super) fn merge_by(_: &RecursionGuard, sites: &[Site], key: &dyn Fn(usize, &Site) -> String) -> Vec<Site> {
+    let mut merged: IndexMap<String, (Site, IndexSet<TensorInfo>)> = IndexMap::new();
+    for (index, site) in sites.iter().enumerate() {
+        let entry = merged.entry(key(index, site)).and_modify(|(sum, _)| sum.add(site));
+        entry.or_insert_with(|| (site.clone(), IndexSet::new())).1.extend(site.tensors.iter().cloned());
+    }
+    let mut merged = Vec::from_iter(merged);
+    sort_by(&mut merged, |a, b| a.0.cmp(&b.0));
+    let mut sites: Vec<Site> =
+        merged.into_iter().map(|(_, (site, tensors))| Site { tensors: Vec::from_iter(tensors), ..site }).collect();
+    largest_first(&mut sites, |site| site.live.blocks.value);
+    largest_first(&mut sites, |site| site.live.bytes.value);
+    sites
+}
+
+/// A key for a site's line and the function of a dependency that the line called.
+pub(super) fn line_and_operation(site: &Site) -> String {
+    format!("{} {}", site.stack.line(), site.operation().and_then(Frame::callee_name).unwrap_or_default())
+}
+
+/// Merges the sites in which one line called one function of a dependency. Other sites stay as they are.
+pub(super) fn by_operation(guard: &RecursionGuard, sites: &[Site]) -> Vec<Site> {
+    merge_by(guard, sites, &|index, site| match site.operation() {
+        Some(_) => line_and_operation(site),
+        None => format!("{}{index:020}", char::MAX),
+    })
+}
+
+/// Whether the sites are in the user's code but have no line numbers, as in a build without debug information.
+pub(crate) fn lack_line_numbers(sites: &[Site]) -> bool {
+    let mut locations = sites.iter().filter_map(Site::location).peekable();
+    locations.peek().is_some() && locations.all(|frame| frame.line().is_none())
+}
+
+impl Site {
+    /// Merges the sites that have the same [`headline`](Self::headline) line, most live bytes first.
+    /// A merged site has the stack of the first of its members.
+    pub fn by_line(sites: &[Self]) -> Vec<Self> {
+        guarded(|guard| merge_by(guard, sites, &|_, site| site.stack.line()))
+    }
+}
+
+impl Snapshot {
+    /// The sites that hold live blocks, most live bytes first.
+    pub fn sites(&self) -> &[Site] {
+        self.sites.get(|guard| self.group(guard, false))
+    }
+
+    /// The [`sites`](Self::sites), followed by the ones whose blocks have all been freed.
+    pub fn all_sites(&self) -> &[Site] {
+        self.all_sites.get(|guard| self.group(guard, true))
+    }
+
+    /// The live sites merged by the user's line and the [library operation](Site::operation)
+    /// that it called, most live bytes first. This is the view for tensors that have no label.
+    pub fn operations(&self) -> Vec<Site> {
+        guarded(|guard| by_operation(guard, self.sites()))
+    }
+
+    /// The live memory under each [tag](crate::tag), most bytes first.
+    pub fn tags(&self) -> Vec<TagTotal> {
+        guarded(|_| {
+            let mut amounts: IndexMap<&Arc<str>, Amount> = IndexMap::new();
+            for (tag, buffer) in self.buffers.iter().filter_map(|buffer| Some((buffer.tag.as_ref()?, buffer))) {
+                *amounts.entry(tag).or_default() += buffer.amount();
+            }
+            let total = |(name, Amount { bytes, blocks }): (&Arc<str>, Amount)| TagTotal {
+                name: name.clone(),
+                live_bytes: bytes.estimate(),
+                live_blocks: blocks.estimate(),
+            };
+            let mut totals: Vec<TagTotal> = amounts.into_iter().map(total).collect();
+            sort_by(&mut totals, |a, b| b.live_bytes.value.total_cmp(&a.live_bytes.value).then(a.name.cmp(&b.name)));
+            totals
+        })
+    }
+
+    fn group(&self, guard: &RecursionGuard, with_freed: bool) -> Vec<Site> {
+        let mut sums = SiteSums::of_buffers(guard, &self.buffers);
+        self.allocated.iter().for_each(|(stack, amount)| sums.add_allocated(stack, *amount, with_freed));
+        sums.finish()
+    }
+}

@@ -1,0 +1,97 @@
+//! Copies the engine's tracked blocks into [`Buffer`]s. No symbols are resolved here.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::external::{self, ExternalKind};
+use super::{labels, tags};
+use crate::engine::{Entry, LiveBlock, RecursionGuard, StackNode, TABLE};
+use crate::model::{Buffer, DeviceTotal};
+use crate::symbols::Stack;
+
+/// Selects tracked blocks.
+pub(crate) type Wanted<'a> = &'a dyn Fn(&LiveBlock) -> bool;
+
+/// Makes buffers that share one `Stack` for each of the engine's stacks, so that each is resolved once.
+#[derive(Default)]
+pub(super) struct Converter {
+    /// By the address of the engine's node.
+    stacks: HashMap<usize, Arc<Stack>>,
+}
+
+impl Converter {
+    pub(super) fn stack(&mut self, node: &'static StackNode) -> Arc<Stack> {
+        let stack = self.stacks.entry(std::ptr::from_ref(node).addr());
+        stack.or_insert_with(|| Arc::new(Stack::in_process(node.addresses))).clone()
+    }
+
+    /// The block as it was when `epoch` began. If it had its label by then, it was tracked for certain and
+    /// has weight 1. If the label came later, the block was still a sample.
+    pub(super) fn buffer(&mut self, Entry { address, value: block, .. }: Entry<LiveBlock>, epoch: u64) -> Buffer {
+        let is_certain = block.label.as_ref().is_some_and(|label| label.epoch < epoch);
+        Buffer {
+            address: address as u64,
+            size: block.size as u64,
+            born: block.born,
+            age: 0,
+            weight: if is_certain { 1.0 } else { block.weight.max(1.0) },
+            thread: block.thread,
+            stack: self.stack(block.stack),
+            tensor: block.label.as_deref().and_then(labels::from_label),
+            seen_at_label: block.weight == 0.0,
+            external: false,
+            tag: tags::name(block.context.tag),
+        }
+    }
+
+    pub(super) fn for_each_live(&mut self, wanted: Wanted<'_>, visit: &mut dyn FnMut(Buffer)) {
+        TABLE.for_each_live(|entry| _ = wanted(&entry.value).then(|| visit(self.buffer(entry, u64::MAX))));
+    }
+}
+
+/// Sets each buffer's age at `time`, and sorts them: largest first, and then oldest first.
+pub(super) fn age_and_sort(mut buffers: Vec<Buffer>, time: u64) -> Vec<Buffer> {
+    buffers.iter_mut().for_each(|buffer| buffer.age = time.saturating_sub(buffer.born));
+    buffers.sort_unstable_by_key(|buffer| (Reverse(buffer.size), buffer.born));
+    buffers
+}
+
+/// Calls `visit` with each live tracked block, in no order and with no age.
+pub(crate) fn for_each_buffer(_: &RecursionGuard, visit: &mut dyn FnMut(Buffer)) {
+    Converter::default().for_each_live(&|_| true, visit);
+}
+
+/// The live blocks that have a label, with their ages at `time`.
+pub(crate) fn labelled_buffers(_: &RecursionGuard, time: u64) -> Vec<Buffer> {
+    let mut buffers = Vec::new();
+    Converter::default().for_each_live(&|block| block.label.is_some(), &mut |buffer| buffers.push(buffer));
+    age_and_sort(buffers, time)
+}
+
+/// The live external buffers or handles, with their ages at `time`.
+pub(crate) fn external_buffers(guard: &RecursionGuard, kind: ExternalKind, time: u64) -> Vec<Buffer> {
+    let (mut converter, entries) = (Converter::default(), external::entries(guard, kind).into_iter());
+    age_and_sort(entries.map(|entry| Buffer { external: true, ..converter.buffer(entry, u64::MAX) }).collect(), time)
+}
+
+/// The bytes of the `wanted` tracked blocks. `wanted` runs under a lock, and must not allocate.
+pub(crate) fn tracked_bytes(wanted: Wanted<'_>) -> u64 {
+    let mut bytes = 0;
+    TABLE.for_each_locked(|entry| bytes += if wanted(&entry.value) { entry.value.size as u64 } else { 0 });
+    bytes
+}
+
+/// The totals of the labelled buffers in `heap` by device, followed by those of the external buffers.
+pub(crate) fn device_totals(guard: &RecursionGuard, heap: &[Buffer]) -> Vec<DeviceTotal> {
+    let mut totals: Vec<DeviceTotal> = Vec::new();
+    for (size, device) in heap.iter().filter_map(|buffer| Some((buffer.size, buffer.tensor()?.device()))) {
+        let index = totals.partition_point(|total| *total.device < *device);
+        if totals.get(index).is_none_or(|total| total.device != device) {
+            totals.insert(index, DeviceTotal::empty(device, false));
+        }
+        (totals[index].buffers, totals[index].bytes) = (totals[index].buffers + 1, totals[index].bytes + size);
+    }
+    totals.extend(external::devices(guard));
+    totals
+}

@@ -1,0 +1,107 @@
+//! The cold path: the engine's entry points for calls that need more than a counter update.
+//!
+//! Each takes an address and a size, and knows nothing of the allocator that owns the block. The caller reports
+//! an allocation after it has happened, and a free before it happens, while no other thread can have the address.
+//!
+//! This code runs inside the allocator. It never resolves symbols, formats text or calls the program's code.
+
+use std::sync::Arc;
+
+use super::buckets::{LIFETIMES, SIZES};
+use super::filter::FILTER;
+use super::label::Label;
+use super::live_block::{LiveBlock, TABLE};
+use super::registry::REGISTRY;
+use super::table::Entry;
+use super::thread_state::{self, ThreadState};
+use super::totals::Event;
+use super::unwind::Boundary;
+use super::{early, track};
+use crate::sys;
+
+/// Accounts for a new block. `is_counted` says whether the hot path has already updated the counters.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(crate) fn on_alloc(address: usize, size: usize, is_counted: bool, boundary: Boundary) {
+    on_new_block(address, size, if is_counted { Event::Counted(size) } else { Event::Alloc(size) }, None, boundary);
+}
+
+/// Counts a new block, and tracks it if it is sampled or keeps a label from before a `realloc`.
+/// This is inlined, because each frame of ours is one more step for the unwinder.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn on_new_block(address: usize, size: usize, event: Event, label: Option<Arc<Label>>, boundary: Boundary) {
+    let slot = thread_state::with(ThreadState::slot);
+    let outcome = REGISTRY.totals.record(slot, event);
+    let mut time = None;
+    if outcome.weight.is_some() || label.is_some() {
+        let block = LiveBlock::here(size, outcome.weight.unwrap_or(0.0), label, boundary);
+        thread_state::with(|state| state.first.set(state.first.get().or(Some((block.stack, size)))));
+        if let Some(weight) = outcome.weight {
+            block.stack.count(size, weight);
+            SIZES.add(block.thread, size as u64, weight);
+        }
+        time = Some(block.born);
+        track::insert(Entry { address, epoch: TABLE.epoch(), value: block });
+    } else if early::note(address, size) {
+        slot.cold.with(|_| slot.force_cold_path());
+    }
+    // This comes after the insertion, so that the block that sets a new peak is part of that peak.
+    // The total is read again, because other threads may have freed much while this one walked its stack.
+    if outcome.total > TABLE.bytes_at_peak() {
+        TABLE.raise_peak(outcome.total.min(REGISTRY.totals.total()), time.unwrap_or_else(sys::now));
+    }
+}
+
+/// Accounts for a block that is about to be freed.
+pub(crate) fn on_free(address: usize, size: usize) {
+    let entry = FILTER.may_be_tracked(address).then(|| TABLE.remove(address, track::count_dropped)).flatten();
+    if let Some(entry) = &entry {
+        record_lifetime(&entry.value);
+    }
+    if !thread_state::hot_slot().try_count_free(size) {
+        let slot = thread_state::with(ThreadState::slot);
+        REGISTRY.totals.record(slot, Event::Free(size));
+        if entry.is_none() && early::forget(address) {
+            slot.cold.with(|_| slot.force_cold_path());
+        }
+    }
+}
+
+#[inline]
+fn record_lifetime(block: &LiveBlock) {
+    if block.weight > 0.0 {
+        LIFETIMES.add(block.thread, sys::now().saturating_sub(block.born), block.weight);
+    }
+}
+
+/// A `realloc` that is under way. The old block's entry is out of the table meanwhile,
+/// because another thread may get the old address as soon as the allocator has moved the block.
+pub(crate) struct Realloc {
+    address: usize,
+    size: usize,
+    entry: Option<Entry<LiveBlock>>,
+}
+
+impl Realloc {
+    pub(crate) fn begin(address: usize, size: usize) -> Self {
+        Self { address, size, entry: FILTER.may_be_tracked(address).then(|| TABLE.detach(address)).flatten() }
+    }
+
+    /// Accounts for the result. An `address` of zero means that the call failed, and the old block stays.
+    pub(crate) fn end(self, address: usize, size: usize, boundary: Boundary) {
+        if address == 0 {
+            self.entry.map(track::insert);
+            return;
+        }
+        if self.entry.is_none() {
+            early::forget(self.address);
+        }
+        let label = self.entry.and_then(|entry| {
+            if !TABLE.keep_for_peak(&entry) {
+                track::count_dropped();
+            }
+            record_lifetime(&entry.value);
+            entry.value.label
+        });
+        on_new_block(address, size, Event::Realloc { old: self.size, new: size }, label, boundary);
+    }
+}

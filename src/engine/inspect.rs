@@ -1,0 +1,73 @@
+//! Readings and resets that span several parts of the engine.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::{self, Arena};
+use super::buckets::{LIFETIMES, SIZES};
+use super::filter::FILTER;
+use super::guard::RecursionGuard;
+use super::live_block::TABLE;
+use super::registry::REGISTRY;
+use super::slot::{Counts, ThreadAddresses};
+use super::{early, unwind};
+use crate::sys::{self, ThreadName};
+
+/// The highest peak that `reset_peak` has discarded. A budget check reads it, in case the code under test resets the peak.
+pub(crate) static DISCARDED_PEAK: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn reset_peak() {
+    DISCARDED_PEAK.fetch_max(REGISTRY.read().peak, Relaxed);
+    TABLE.reset_peak(REGISTRY.reset_peak(), sys::now());
+}
+
+/// Whose counters one row of [`counts_by_thread`] holds.
+pub(crate) enum Who {
+    Running { id: u32 },
+    Exited { name: ThreadName, threads: u64 },
+}
+
+/// The counters of each running thread, and of the exited threads by name.
+pub(crate) fn counts_by_thread(_: &RecursionGuard) -> impl Iterator<Item = (Who, Counts)> {
+    let mut rows = allocator_api2::vec::Vec::new_in(Arena);
+    REGISTRY.slots.with(|slots| {
+        for slot in &slots.active {
+            rows.push((Who::Running { id: slot.cold.with(|cold| cold.thread) }, slot.counts()));
+        }
+        let (mut rest, mut threads) = (slots.exited, slots.exited_threads);
+        rest.add(REGISTRY.shared.counts());
+        for row in slots.named.iter().filter(|row| row.name != ThreadName::default()) {
+            rows.push((Who::Exited { name: row.name, threads: row.threads }, row.counts));
+            rest = rest.since(row.counts);
+            threads -= row.threads;
+        }
+        if rest != Counts::ZERO {
+            rows.push((Who::Exited { name: ThreadName::default(), threads }, rest));
+        }
+    });
+    rows.into_iter()
+}
+
+/// Calls `visit` with the id and addresses of each thread that has a slot, under the registry's lock.
+pub(crate) fn for_each_thread(mut visit: impl FnMut(u32, ThreadAddresses)) {
+    REGISTRY.slots.with(|slots| {
+        let threads = slots.active.iter().map(|slot| slot.cold.with(|cold| (cold.thread, cold.addresses)));
+        threads.filter(|(_, addresses)| addresses.thread_local != 0).for_each(|(id, addresses)| visit(id, addresses));
+    });
+}
+
+/// The engine's statics that a scan for pointers must skip, because they are large or hold blocks' addresses.
+pub(crate) fn internal_statics() -> [Range<usize>; 5] {
+    fn range<T>(item: &'static T) -> Range<usize> {
+        let start = std::ptr::from_ref(item).addr();
+        start..start + size_of::<T>()
+    }
+    [range(&FILTER), range(&TABLE), range(&SIZES), range(&LIFETIMES), range(&early::BLOCKS)]
+}
+
+/// The memory that heaptally holds for itself.
+pub(crate) fn internal_bytes() -> u64 {
+    let tables = FILTER.resident_bytes() + SIZES.resident_bytes() + LIFETIMES.resident_bytes();
+    (arena::held_bytes() + tables + size_of_val(&TABLE) + unwind::STATIC_BYTES) as u64
+}

@@ -1,0 +1,35 @@
+//! What the engine remembers about a tracked block.
+
+use std::sync::Arc;
+
+use super::filter::FILTER;
+use super::label::Label;
+use super::stacks::StackNode;
+use super::table::{Entry, Table};
+
+/// Every tracked block, by address.
+pub(crate) static TABLE: Table<LiveBlock> = Table::new(&FILTER);
+
+const _: () = assert!(size_of::<Entry<LiveBlock>>() <= 64, "an entry fits in a cache line");
+
+#[derive(Clone)]
+pub(crate) struct LiveBlock {
+    pub(crate) size: usize,
+    pub(crate) stack: &'static StackNode,
+    /// When it was allocated, in nanoseconds on the clock of `sys::now`.
+    pub(crate) born: u64,
+    /// How many blocks this one stands for as a sample. Zero if the sampler did not pick it, and it is tracked
+    /// only because it has a label.
+    pub(crate) weight: f32,
+    pub(crate) thread: u32,
+    pub(crate) context: Context,
+    pub(crate) label: Option<Arc<Label>>,
+}
+
+/// The `tag` and `allow_leaks` scopes that a thread is in. Each block that it tracks gets a copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Context {
+    /// The tag's number, or zero.
+    pub(crate) tag: u16,
+    pub(crate) may_leak: bool,
+}

@@ -1,0 +1,146 @@
+//! The engine's thread-local state.
+//!
+//! The thread-local is `const` and has no destructor, so it can be read at any point of a thread's life. The hot
+//! path reads one pointer from it. That points to the thread's slot, except while the thread has none or is
+//! inside a recursion guard. Then it points to `ALWAYS_COLD`.
+
+use std::cell::Cell;
+
+use super::live_block::Context;
+use super::registry::REGISTRY;
+use super::slot::{Slot, ThreadAddresses};
+use super::stacks::StackNode;
+use crate::sys;
+
+/// A slot whose limits send every call to the cold path. Nothing is ever counted on it.
+static ALWAYS_COLD: Slot = Slot::unowned();
+
+const _: () = assert!(size_of::<Slot>() <= 256 && std::mem::offset_of!(Slot, ceiling) <= 64);
+
+#[derive(Clone, Copy)]
+enum Stage {
+    New,
+    Running(&'static Slot),
+    /// The thread is exiting or could not get a slot, and counts on the shared slot.
+    Sharing,
+}
+
+pub(super) struct ThreadState {
+    hot: Cell<&'static Slot>,
+    stage: Cell<Stage>,
+    /// Whether the thread is inside a recursion guard, so that its allocations go to the arena.
+    guarded: Cell<bool>,
+    /// Bytes of the arena that this thread has allocated through the global allocator, less those that it has
+    /// freed.
+    pub(super) internal_bytes: Cell<i64>,
+    id: Cell<u32>,
+    pub(super) context: Cell<Context>,
+    /// For `forbid_allocs`: the stack and size of the first block that the thread has tracked since this was last
+    /// cleared.
+    pub(super) first: Cell<Option<(&'static StackNode, usize)>>,
+}
+
+thread_local! {
+    static STATE: ThreadState = const {
+        ThreadState {
+            hot: Cell::new(&ALWAYS_COLD),
+            stage: Cell::new(Stage::New),
+            guarded: Cell::new(false),
+            internal_bytes: Cell::new(0),
+            id: Cell::new(0),
+            context: Cell::new(Context { tag: 0, may_leak: false }),
+            first: Cell::new(None),
+        }
+    };
+}
+
+/// The slot whose limits decide between the hot and the cold path.
+#[inline(always)]
+pub(crate) fn hot_slot() -> &'static Slot {
+    STATE.try_with(|state| state.hot.get()).unwrap_or(&ALWAYS_COLD)
+}
+
+#[inline(always)]
+pub(super) fn with<R>(access: impl FnOnce(&ThreadState) -> R) -> R {
+    STATE.with(access)
+}
+
+impl ThreadState {
+    #[inline]
+    pub(super) fn is_guarded(&self) -> bool {
+        self.guarded.get()
+    }
+
+    #[inline]
+    pub(super) fn set_guarded(&self, guarded: bool) -> bool {
+        self.hot.set(match self.stage.get() {
+            Stage::Running(slot) if !guarded => slot,
+            _ => &ALWAYS_COLD,
+        });
+        self.guarded.replace(guarded)
+    }
+
+    /// The thread's id, which is read from the system when the thread claims its slot.
+    #[inline]
+    pub(super) fn id(&self) -> u32 {
+        self.slot();
+        self.id.get()
+    }
+
+    /// The slot that this thread counts on.
+    #[inline]
+    pub(super) fn slot(&self) -> &'static Slot {
+        match self.stage.get() {
+            Stage::Running(slot) => slot,
+            Stage::Sharing => &REGISTRY.shared,
+            Stage::New => self.claim(),
+        }
+    }
+
+    #[cold]
+    fn claim(&self) -> &'static Slot {
+        // The C library may call `malloc` below, and a program may route `malloc` to the global allocator.
+        self.stage.set(Stage::Sharing);
+        let was_guarded = self.set_guarded(true);
+        self.id.set(sys::thread_id());
+        let slot = REGISTRY.claim(self.id.get(), self.seed(), || sys::at_thread_exit(release));
+        if let Some(slot) = slot {
+            slot.cold.with(|cold| cold.addresses = self.addresses());
+        }
+        self.stage.set(slot.map_or(Stage::Sharing, Stage::Running));
+        self.set_guarded(was_guarded);
+        slot.unwrap_or(&REGISTRY.shared)
+    }
+
+    pub(super) fn addresses(&self) -> ThreadAddresses {
+        ThreadAddresses { thread_local: std::ptr::from_ref(self).addr(), control_block: sys::thread_control_block() }
+    }
+
+    /// A seed for the sampler. It differs between threads and between runs, so that their sampling errors are
+    /// independent.
+    fn seed(&self) -> u64 {
+        sys::now() ^ u64::from(self.id.get()).wrapping_mul(0xd134_2543_de82_ef95)
+    }
+
+    /// Runs in a forked child. Takes the new thread id and a new seed, so that the child does not repeat its
+    /// parent's samples. Returns the thread's slot, if it has one.
+    pub(super) fn after_fork(&self) -> Option<&'static Slot> {
+        self.id.set(sys::thread_id());
+        let Stage::Running(slot) = self.stage.get() else { return None };
+        slot.cold.with(|cold| {
+            cold.thread = self.id.get();
+            cold.sampler.reseed(self.seed());
+        });
+        Some(slot)
+    }
+}
+
+/// The exit hook: gives the thread's slot back.
+fn release() {
+    with(|state| {
+        if let Stage::Running(slot) = state.stage.replace(Stage::Sharing) {
+            state.hot.set(&ALWAYS_COLD);
+            REGISTRY.release(slot, sys::current_thread_name());
+        }
+    });
+}

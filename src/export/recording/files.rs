@@ -1,0 +1,118 @@
+//! The names and contents of a recording's files. docs/formats.md describes them.
+//!
+//! The recorder makes each file appear whole by renaming it, and the folder too. It only ever appends to the
+//! series, a line at a time.
+
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+
+use crate::export::json::Versioned;
+use crate::text::Outline;
+
+/// The name of the file that holds a recording's header and points. A folder that has one is a recording.
+pub const SERIES: &str = "series.jsonl";
+pub(crate) const PEAK: &str = "peak.json";
+/// The newest scan while the program ran, and the one at its exit.
+pub(crate) const RETAINERS: [&str; 2] = ["retainers.json", "retainers-exit.json"];
+pub(super) const SERIES_FORMAT: &str = "heaptally-recording";
+pub(crate) const SCAN_FORMAT: &str = "heaptally-retainers";
+
+/// Why a snapshot was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The recorder's period had passed.
+    Periodic,
+    /// Memory crossed the recorder's limit.
+    Limit,
+    /// A signal or [`RecorderHandle::dump`](crate::RecorderHandle::dump) asked for it.
+    Request,
+    /// The program exited, or finished the recorder.
+    Exit,
+}
+
+impl Reason {
+    /// The word for it in a file's name, such as `periodic`.
+    pub fn name(self) -> &'static str {
+        ["periodic", "limit", "request", "exit"][self as usize]
+    }
+
+    pub(crate) fn file_name(self, number: u64) -> String {
+        format!("{number:06}-{}.json", self.name())
+    }
+
+    /// The number and the reason in a snapshot's file name.
+    pub(super) fn of_file(name: &str) -> Option<(u64, Self)> {
+        let (number, reason) = name.strip_suffix(".json")?.split_once('-')?;
+        let all = [Self::Periodic, Self::Limit, Self::Request, Self::Exit];
+        Some((number.parse().ok()?, all.into_iter().find(|known| known.name() == reason)?))
+    }
+}
+
+/// Which process was recorded. This is the first line of the series.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Header {
+    /// The name of its executable.
+    pub program: String,
+    /// Its process id.
+    pub pid: u32,
+    /// When recording began, in milliseconds since 1970.
+    pub started_unix_ms: u64,
+    /// The same moment on the clock of the snapshots.
+    pub(crate) started_clock_ns: u64,
+    /// The recorder's [`Limit`](crate::Limit).
+    pub limit_bytes: Option<u64>,
+}
+
+/// The process's exact totals at one moment. Each line of the series after the first is one point.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Point {
+    /// Milliseconds since recording began.
+    pub ms: u64,
+    /// Bytes in use.
+    pub live: u64,
+    /// Blocks in use.
+    pub blocks: u64,
+    /// The most bytes in use so far.
+    pub peak: u64,
+    /// Allocations so far.
+    pub allocs: u64,
+    /// Bytes allocated so far.
+    pub allocated: u64,
+    /// The bytes that the allocator held, if it tells.
+    pub committed: Option<u64>,
+    /// The resident size, if the platform tells.
+    pub resident: Option<u64>,
+}
+
+impl Point {
+    pub(crate) fn line(&self) -> io::Result<Vec<u8>> {
+        Ok([&serde_json::to_vec(self)?[..], b"\n"].concat())
+    }
+}
+
+pub(crate) fn write_series(out: &mut dyn Write, header: &Header, points: &[Point]) -> io::Result<()> {
+    Versioned::new(SERIES_FORMAT, header).write(&mut *out)?;
+    points.iter().try_for_each(|point| out.write_all(&point.line()?))
+}
+
+/// What one scan for [retainers](crate::retainers) found. It prints as [`Retainers`](crate::Retainers) does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scan {
+    /// Milliseconds since recording began.
+    pub ms: u64,
+    /// Whether the scan was made as the program exited.
+    #[serde(skip)]
+    pub at_exit: bool,
+    #[serde(flatten)]
+    pub(crate) outline: Outline,
+}
+
+impl std::fmt::Display for Scan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        crate::text::show(f, |out, max_rows| self.outline.write(out, max_rows))
+    }
+}

@@ -1,0 +1,127 @@
+//! Opens a recording.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use super::files::{Header, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SERIES, SERIES_FORMAT, Scan};
+use crate::engine::{RecursionGuard, guarded};
+use crate::error::error_type;
+use crate::export::json::parse;
+use crate::model::Snapshot;
+use crate::symbols::SymbolStore;
+
+error_type! {
+    RecordingError {
+        Unreadable(path: PathBuf, cause: io::Error) => cause.kind(), "cannot read {}: {cause}", path.display();
+        BadPoint(line: usize, cause: serde_json::Error) => InvalidData, "line {line} of the series is damaged: {cause}";
+    }
+}
+
+type Parser<'a, T> = &'a mut dyn FnMut(&[u8]) -> io::Result<T>;
+
+/// Reads a file and parses it. An error names the file.
+fn read<T>(_: &RecursionGuard, path: &Path, parse: Parser<'_, T>) -> io::Result<T> {
+    let unreadable = |cause| RecordingError::Unreadable(path.to_owned(), cause).into();
+    fs::read(path).and_then(|bytes| parse(&bytes)).map_err(unreadable)
+}
+
+/// As `read`, for the file at `path` or the one named `within` that folder. `None` if there is no such file.
+fn read_if_present<T>(path: &Path, within: Option<&str>, parse: Parser<'_, T>) -> io::Result<Option<T>> {
+    match guarded(|guard| read(guard, &within.map_or(path.to_owned(), |name| path.join(name)), parse)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A last line that has no end yet is left out.
+fn parse_series(bytes: &[u8]) -> io::Result<(Header, Vec<Point>)> {
+    let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
+    let header = parse(lines.next().unwrap_or_default(), SERIES_FORMAT)?;
+    let point = |(line, number)| serde_json::from_slice(line).map_err(|cause| RecordingError::BadPoint(number, cause));
+    Ok((header, lines.filter(|line| line.ends_with(b"\n")).zip(2..).map(point).collect::<Result<_, _>>()?))
+}
+
+/// One process's recording, as it was when it was opened. The process may still be adding to it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Recording {
+    /// Its folder.
+    pub path: PathBuf,
+    /// Which process it is of.
+    pub header: Header,
+    /// The totals over time, oldest first.
+    pub points: Vec<Point>,
+    /// The snapshots, oldest first, without that of the [peak](Self::peak).
+    pub snapshots: Vec<SnapshotFile>,
+}
+
+/// A snapshot of a [`Recording`] that has not been read yet.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SnapshotFile {
+    /// Why it was taken.
+    pub reason: Reason,
+    /// Its file.
+    pub path: PathBuf,
+    number: u64,
+}
+
+impl SnapshotFile {
+    /// Reads it. `None` if the recorder has deleted it since, to thin out old snapshots.
+    pub fn load(&self, symbols: &mut SymbolStore) -> io::Result<Option<Snapshot>> {
+        read_if_present(&self.path, None, &mut |bytes| Snapshot::from_json_with(bytes, symbols))
+    }
+}
+
+impl Recording {
+    /// Opens one process's folder, which is within the folder that was given to the recorder.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        let path = path.as_ref();
+        let file = |entry: fs::DirEntry| {
+            let (number, reason) = Reason::of_file(entry.file_name().to_str()?)?;
+            Some(SnapshotFile { reason, path: entry.path(), number })
+        };
+        guarded(|guard| {
+            let (header, points) = read(guard, &path.join(SERIES), &mut parse_series)?;
+            let mut snapshots: Vec<SnapshotFile> = fs::read_dir(path)?.flatten().filter_map(file).collect();
+            snapshots.sort_by_key(|file| (file.number, file.reason));
+            Ok(Self { path: path.to_owned(), header, points, snapshots })
+        })
+    }
+
+    /// Whether a file has one of the names that a recorder gives its files.
+    pub fn is_own_file(file: &Path) -> bool {
+        let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        name == SERIES || name == PEAK || RETAINERS.contains(&name) || Reason::of_file(name).is_some()
+    }
+
+    /// Whether the recorder wrote its last snapshot. If not, the process was killed or still runs.
+    pub fn has_exited(&self) -> bool {
+        self.snapshots.iter().any(|file| file.reason == Reason::Exit)
+    }
+
+    /// The time from the start to the last point.
+    pub fn duration(&self) -> Duration {
+        Duration::from_millis(self.points.last().map_or(0, |point| point.ms))
+    }
+
+    /// How long after the start one of this recording's snapshots was taken.
+    pub fn time_of(&self, snapshot: &Snapshot) -> Duration {
+        Duration::from_nanos(snapshot.time.saturating_sub(self.header.started_clock_ns))
+    }
+
+    /// The stored snapshot of the peak, if there is one yet. The recorder updates it now and
+    /// then, so the last snapshot of a process that was killed while it grew can be higher.
+    pub fn peak(&self, symbols: &mut SymbolStore) -> io::Result<Option<Snapshot>> {
+        read_if_present(&self.path, Some(PEAK), &mut |bytes| Snapshot::from_json_with(bytes, symbols))
+    }
+
+    /// If retainers were tracked: the newest scan from while the program ran, and the one at its exit.
+    pub fn scans(&self) -> impl Iterator<Item = io::Result<Scan>> {
+        RETAINERS.into_iter().zip([false, true]).filter_map(|(name, at_exit)| {
+            read_if_present(&self.path, Some(name), &mut |bytes| Ok(Scan { at_exit, ..parse(bytes, SCAN_FORMAT)? }))
+                .transpose()
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! Names a block from the code that allocated it, since Rust keeps no types at run time.
+
+use indexmap::IndexMap;
+
+use super::found::Holder;
+use crate::model::{Site, number};
+use crate::symbols::{Frame, Origin};
+
+/// Parts of the standard library's file names, and the container that each file allocates for. The first match
+/// counts.
+const CONTAINERS: [(&str, &str); 14] = [
+    ("hashbrown", "table"),
+    ("/btree/", "B-tree node"),
+    ("/vec_deque/", "VecDeque"),
+    ("/linked_list", "list node"),
+    ("/mpmc/", "channel"),
+    ("alloc/src/string", "String"),
+    ("alloc/src/fmt", "String"),
+    ("alloc/src/str.rs", "String"),
+    ("alloc/src/sync", "Arc"),
+    ("alloc/src/rc", "Rc"),
+    ("alloc/src/boxed", "Box"),
+    ("alloc/src/raw_vec", "Vec"),
+    ("alloc/src/vec/", "Vec"),
+    ("alloc/src/slice", "Vec"),
+];
+
+/// The blocks that fold into one row: those from one line that have the same name.
+pub(super) struct Kind {
+    pub(super) holder: Holder,
+    /// The stack and the label of one block of this kind.
+    pub(super) example: Site,
+    /// Whether the blocks are an `Rc` or an `Arc`, or of an unknown container, and so may form a reference cycle.
+    pub(super) may_be_refcounted: bool,
+    /// Whether the block is a thread's name, which a handle in C's heap holds even after the thread has ended.
+    pub(super) is_thread_name: bool,
+}
+
+/// Sorts sites into kinds. `block_kinds` holds each block's position in `sites`, and gets its position in the result.
+pub(super) fn classify(sites: Vec<Site>, block_kinds: &mut [u32]) -> Vec<Kind> {
+    let mut kinds = IndexMap::new();
+    let kind_of = |example: Site| {
+        let (container, is_thread_name) = (container(example.frames()), is_thread_name(example.frames()));
+        let may_be_refcounted = container.as_ref().is_none_or(|name| name.starts_with("Rc") || name.starts_with("Arc"));
+        let name = match (example.tensors.first(), example.operation().and_then(Frame::callee_name)) {
+            _ if is_thread_name => "thread name".to_owned(),
+            (Some(tensor), _) => format!("tensor {:?}", tensor.name()),
+            (None, Some(operation)) => format!("{} in {operation}", container.as_deref().unwrap_or("block")),
+            (None, None) => container.unwrap_or_else(|| "block".to_owned()),
+        };
+        let key = format!("{} {name}", example.stack.line());
+        let holder = Holder { name: name.into(), location: example.headline().cloned() };
+        number(&mut kinds, key, |_| Kind { holder, example, may_be_refcounted, is_thread_name }) as u32
+    };
+    let positions: Vec<u32> = sites.into_iter().map(kind_of).collect();
+    block_kinds.iter_mut().for_each(|kind| *kind = positions[*kind as usize]);
+    kinds.into_values().collect()
+}
+
+/// The standard container that allocated a block with this stack, such as `Vec` or `Arc<Entry>`.
+fn container(frames: &[Frame]) -> Option<String> {
+    let of = |frame: &Frame| {
+        let file = frame.file()?.replace('\\', "/");
+        CONTAINERS.iter().find(|(part, _)| file.contains(part)).map(|&(_, name)| name)
+    };
+    let is_table = |frame: &Frame| of(frame) == Some("table");
+    let inner = frames.iter().take_while(|frame| frame.0.origin == Origin::Std || is_table(frame));
+    let mut known = inner.filter_map(|frame| Some((of(frame)?, frame)));
+    let (mut name, mut frame) = known.next()?;
+    // A `String` allocates through `Vec`, and an `Arc` through `Box`. In such cases the outer container gives
+    // the name.
+    for (outer, outer_frame) in known {
+        match (name, outer) {
+            ("Vec", "String" | "VecDeque") | ("Box", "Arc" | "Rc" | "B-tree node" | "list node" | "channel") => {}
+            _ if name == outer => {}
+            _ => break,
+        }
+        (name, frame) = (outer, outer_frame);
+    }
+    // Line tables name an inlined `Arc::new` by its type alone.
+    let pointee = frame.function().and_then(|function| function.strip_prefix("new<")).and_then(|rest| {
+        rest.split(['<', '>']).next()?.rsplit("::").next().filter(|it| it.chars().all(char::is_alphanumeric))
+    });
+    Some(match pointee.filter(|pointee| matches!(name, "Box" | "Rc" | "Arc") && !pointee.is_empty()) {
+        Some(pointee) => format!("{name}<{pointee}>"),
+        None => name.to_owned(),
+    })
+}
+
+fn is_thread_name(frames: &[Frame]) -> bool {
+    let mut files = frames.iter().take_while(|frame| frame.0.origin == Origin::Std).filter_map(Frame::file);
+    files.any(|file| file.ends_with("/c_str.rs")) && files.any(|file| file.contains("std/src/thread/"))
+}

@@ -1,0 +1,45 @@
+//! Turns on the tracking that a scan needs.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::roots;
+use crate::engine::{self, REGISTRY, guarded, quarantine, this_thread};
+use crate::{allocator, capture, sys};
+
+static TRACKING: AtomicBool = AtomicBool::new(false);
+/// Whether there may be live blocks from before tracking began, at addresses that are not known.
+pub(super) static BEGAN_LATE: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn is_tracking() -> bool {
+    TRACKING.load(Ordering::Relaxed)
+}
+
+/// Turns on what [`retainers`](crate::retainers) needs, for the rest of the process. `HEAPTALLY_RETAINERS=1` does it before `main`.
+///
+/// Every block is then tracked, new blocks are zeroed, and freed ones are held
+/// back from reuse for a while. Call it before the blocks of interest are allocated.
+///
+/// See [`retainers`](crate::retainers) for an example.
+pub fn track_retainers() {
+    guarded(|guard| {
+        let Some((_, allocator)) = allocator::global_tally(guard) else { return };
+        engine::without_fork(|| {
+            if is_tracking() {
+                return;
+            }
+            if let Some(ours) = sys::module_data().iter().find(|module| module.is_ours) {
+                let (known, block) = (this_thread::addresses().thread_local, ours.thread_locals.clone());
+                let thread_locals =
+                    block.filter(|it| it.contains(&known)).map_or((0, 0), |it| (known - it.start, it.len()));
+                let statics = roots::statics_of(ours).leak();
+                quarantine::start(allocator, quarantine::Roots { statics, thread_locals });
+            }
+            REGISTRY.force_all(true);
+            let (stats, mut tracked) = (capture::stats(), 0);
+            capture::for_each_buffer(guard, &mut |_| tracked += 1);
+            let has_unlisted_blocks = stats.num_allocs > engine::early::ranges().count() as u64;
+            BEGAN_LATE.store(has_unlisted_blocks && stats.blocks_in_use > tracked, Ordering::Relaxed);
+            TRACKING.store(true, Ordering::Relaxed);
+        });
+    });
+}

@@ -1,0 +1,63 @@
+//! Prepares stacks to be written to a file, with or without their symbols.
+
+use std::sync::Arc;
+
+use super::frame::Call;
+use super::location::UserCrates;
+use super::origin::BuildPaths;
+use super::process::{self, Resolver};
+use super::stack::{Program, Stack};
+use crate::engine::{self, RecursionGuard};
+use crate::sys;
+
+/// Whether what is written has function names and lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Symbols {
+    /// Resolve them in this process, which takes tens of megabytes for good.
+    Resolve,
+    /// Write addresses and build ids, for the `heaptally` command or `pprof` to
+    /// resolve later. That works on Linux; elsewhere this is `Resolve`.
+    Later,
+}
+
+/// The function that finds this process's symbols, or `None` to leave them for later. Writers take this in place of
+/// [`Symbols`], so that a program that never asks for symbols does not link the code that reads debug information.
+pub(crate) type Resolve = Option<fn(&RecursionGuard, &[u64]) -> Vec<Call>>;
+
+impl Symbols {
+    #[inline]
+    pub(crate) fn resolver(self) -> Resolve {
+        // Only on Linux are the modules known that a later reader needs.
+        (self == Self::Resolve || !cfg!(all(target_os = "linux", not(miri)))).then_some(process::resolve)
+    }
+}
+
+pub(crate) struct StackExporter<'a> {
+    guard: &'a RecursionGuard,
+    pub(crate) program: Arc<Program>,
+    resolve: Resolve,
+    /// Used if the symbols are left for later. It finds each address's module, and nothing more.
+    unresolved: Resolver<()>,
+}
+
+impl<'a> StackExporter<'a> {
+    /// An exporter for the stacks of a `stored` program, or else for those of this process.
+    pub(crate) fn new(guard: &'a RecursionGuard, stored: Option<Arc<Program>>, resolve: Resolve) -> Self {
+        let program = stored.unwrap_or_else(|| {
+            let modules = engine::without_fork(sys::modules).into_iter().map(Arc::new).collect();
+            Arc::new(Program { paths: BuildPaths::current(guard), crates: UserCrates::current(guard), modules })
+        });
+        Self { guard, resolve, unresolved: Resolver::new(guard, (), program.modules.clone()), program }
+    }
+
+    /// The same stack in stored form, which no longer depends on this process.
+    pub(crate) fn export(&mut self, stack: &Arc<Stack>) -> Arc<Stack> {
+        let calls = match self.resolve {
+            _ if stack.stored.is_some() => return stack.clone(),
+            None => stack.addresses.iter().map(|&address| self.unresolved.call_before(address)).collect(),
+            Some(resolve) => resolve(self.guard, stack.addresses),
+        };
+        Stack::stored(&self.program, calls)
+    }
+}

@@ -1,0 +1,170 @@
+//! One frame of a stack.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use super::origin::{Classifier, Origin};
+use super::symbol::{Symbol, crate_of, shorten};
+use crate::sys::Module;
+
+/// One function on a stack. A call that was inlined has a frame of its own.
+///
+/// It prints as `Cache::grow (src/cache.rs:88)`. Without debug information it
+/// prints the function alone, and without symbols the module and an offset.
+///
+/// Two frames are equal if they have the same function, file and line, even in different builds.
+#[derive(Clone)]
+pub struct Frame(pub(crate) Arc<FrameData>);
+
+/// The frames at one address, innermost first: one for the function, and one for each that was inlined there.
+pub(crate) type Call = Arc<[Frame]>;
+
+/// Whose code a [`Frame`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FrameKind {
+    /// The program's own source.
+    User,
+    /// A dependency, or a C library.
+    Library,
+    /// The standard library, heaptally, the C library, or start-up code.
+    Runtime,
+}
+
+pub(crate) struct FrameData {
+    pub(crate) symbol: Symbol,
+    /// The length of the part of the file's path that only says where it was built, such as `/home/me/app/`.
+    file_prefix: usize,
+    pub(crate) module: Option<Arc<Module>>,
+    /// The call's address in memory.
+    pub(crate) address: u64,
+    inlined: bool,
+    pub(crate) origin: Origin,
+    /// The hash of `key()`, computed once, since grouping hashes every frame of every stack.
+    hash: u64,
+}
+
+impl FrameData {
+    fn offset(&self) -> u64 {
+        self.address.wrapping_sub(self.module.as_ref().map_or(0, |module| module.bias))
+    }
+
+    /// What a user can see of the frame. The module and offset count only if there is no symbol.
+    fn key(&self) -> impl Hash + Eq {
+        let Symbol { function, file, line } = &self.symbol;
+        let place = || (self.module.as_ref().map(|module| module.path.as_str()), self.offset());
+        (function.as_deref(), file.as_deref(), *line, (function.is_none() && file.is_none()).then(place))
+    }
+}
+
+impl Frame {
+    /// The frames of the call at `address`: one for each symbol, innermost first, and at least one.
+    pub(super) fn all_at(
+        address: u64,
+        module: Option<&Arc<Module>>,
+        mut symbols: Vec<Symbol>,
+        classifier: &mut Classifier,
+    ) -> Call {
+        if symbols.is_empty() {
+            symbols.push(Symbol::default());
+        }
+        let outermost = symbols.len() - 1;
+        let frame = |(index, symbol): (usize, Symbol)| {
+            let (origin, file_prefix) = classifier.classify(&symbol);
+            let (module, inlined) = (module.cloned(), index < outermost);
+            let mut data = FrameData { symbol, file_prefix, module, address, inlined, origin, hash: 0 };
+            data.hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(data.key());
+            Self(Arc::new(data))
+        };
+        symbols.into_iter().enumerate().map(frame).collect()
+    }
+
+    /// The function's full name, demangled.
+    pub fn function(&self) -> Option<&str> {
+        self.0.symbol.function.as_deref()
+    }
+
+    /// The source file's path, as the compiler recorded it.
+    pub fn file(&self) -> Option<&str> {
+        self.0.symbol.file.as_deref()
+    }
+
+    /// The line in that file, counted from 1.
+    pub fn line(&self) -> Option<u32> {
+        self.0.symbol.line
+    }
+
+    /// The path of the executable or library that holds the code.
+    pub fn module(&self) -> Option<&str> {
+        self.0.module.as_ref().map(|module| module.path.as_str())
+    }
+
+    /// The call's address within that file, as `addr2line` takes it. If the
+    /// module is unknown, its address in memory.
+    pub fn offset(&self) -> u64 {
+        self.0.offset()
+    }
+
+    /// Whether the compiler inlined this function into the next frame's.
+    pub fn is_inlined(&self) -> bool {
+        self.0.inlined
+    }
+
+    /// Whose code it is, judged by its source file.
+    pub fn kind(&self) -> FrameKind {
+        let is_start_up = self.file().is_none() && matches!(self.function(), Some("_start" | "main"));
+        match self.0.origin {
+            Origin::RootPackage | Origin::Workspace => FrameKind::User,
+            Origin::Dependency => FrameKind::Library,
+            Origin::Unknown if !is_start_up && self.module().is_none_or(|it| !it.contains("/libc.")) => {
+                FrameKind::Library
+            }
+            Origin::Std | Origin::Heaptally | Origin::Unknown => FrameKind::Runtime,
+        }
+    }
+
+    /// The text of the source line, if the file can be read here.
+    pub(crate) fn source(&self) -> Option<String> {
+        let source = std::fs::read_to_string(self.file()?).ok()?;
+        source.lines().nth(self.line()?.checked_sub(1)? as usize).map(str::to_owned)
+    }
+
+    /// The file's path within its workspace or package.
+    pub fn short_file(&self) -> Option<&str> {
+        self.file().map(|file| file.get(self.0.file_prefix..).unwrap_or(file))
+    }
+
+    /// The crate that the function is in, if its name tells.
+    pub(super) fn crate_name(&self) -> Option<&str> {
+        crate_of(self.function()?)
+    }
+
+    /// The short name of a function that the user's code called. Line tables give an inlined function no type, so
+    /// its file name stands in for one: `linear::forward`.
+    pub(crate) fn callee_name(&self) -> Option<String> {
+        let name = self.short_function()?;
+        let mut modules = self.short_file().unwrap_or_default().trim_end_matches(".rs").rsplit(['/', '\\']);
+        let module =
+            modules.find(|module| !["", "mod", "lib", "src"].contains(module)).filter(|_| !name.contains("::"));
+        Some(module.map_or_else(|| name.clone(), |module| format!("{module}::{name}")))
+    }
+
+    /// The function's name without its modules and generic arguments.
+    pub fn short_function(&self) -> Option<String> {
+        self.function().map(shorten)
+    }
+}
+
+impl PartialEq for Frame {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0.key() == other.0.key()
+    }
+}
+
+impl Eq for Frame {}
+
+impl Hash for Frame {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0.hash);
+    }
+}

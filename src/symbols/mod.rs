@@ -1,0 +1,21 @@
+//! Turns return addresses into frames, and decides whose code each frame is.
+//!
+//! A [`Stack`] stays a list of addresses until its frames are first asked for. It is then resolved through a
+//! [`SymbolStore`].
+
+#![forbid(unsafe_code)]
+#![cfg_attr(not(all(feature = "json", feature = "pprof")), allow(dead_code))]
+
+mod exporter;
+mod frame;
+mod location;
+mod origin;
+mod process;
+mod stack;
+mod store;
+mod symbol;
+
+pub use {exporter::*, frame::*, location::*, store::*, symbol::*};
+pub(crate) use {
+    location::__heaptally_run_checked_code as run_checked_code, origin::*, process::CACHE_BYTES, stack::*,
+};

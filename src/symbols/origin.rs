@@ -1,0 +1,199 @@
+//! Decides from a frame's source path whether it is the user's code, a dependency, the standard library or
+//! heaptally.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::symbol::{Symbol, crate_of};
+use crate::allocator;
+use crate::engine::RecursionGuard;
+
+/// Whose code a frame is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Std,
+    Heaptally,
+    Dependency,
+    /// The package that is_declaring_file the allocator.
+    RootPackage,
+    /// Any other Rust source: the rest of the workspace, and path dependencies.
+    Workspace,
+    /// A frame with no Rust source file.
+    Unknown,
+}
+
+/// Where a program's source was when it was built. Each folder ends in a slash.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct BuildPaths {
+    /// The file that declares the allocator: relative to the workspace, or absolute under `cargo install`.
+    pub(crate) file: String,
+    /// The folder of the package that declares the allocator.
+    pub(crate) package: Option<String>,
+    /// The root of its workspace.
+    pub(crate) workspace: Option<String>,
+    /// The folder of the heaptally package.
+    pub(crate) heaptally: Option<String>,
+}
+
+/// Classifies each source file once, since that may ask the file system.
+#[derive(Default)]
+pub(crate) struct Classifier {
+    pub(super) paths: BuildPaths,
+    files: HashMap<String, (Origin, usize)>,
+}
+
+impl Classifier {
+    pub(super) fn new(paths: BuildPaths) -> Self {
+        Self { paths, files: HashMap::new() }
+    }
+
+    /// Returns a frame's origin, and the length of the part of its path that only says where it was built.
+    pub(super) fn classify(&mut self, symbol: &Symbol) -> (Origin, usize) {
+        let Some(file) = symbol.file.as_ref().filter(|file| file.ends_with(".rs")) else {
+            let origin = match symbol.function.as_deref().and_then(crate_of) {
+                Some("std" | "core" | "alloc" | "hashbrown" | "test" | "__rustc") => Origin::Std,
+                Some("heaptally") => Origin::Heaptally,
+                _ => Origin::Unknown,
+            };
+            return (origin, 0);
+        };
+        let known = self.files.get(file).copied();
+        known.unwrap_or_else(|| *self.files.entry(file.clone()).or_insert(self.paths.classify(file)))
+    }
+}
+
+impl BuildPaths {
+    pub(super) fn current(guard: &RecursionGuard) -> Self {
+        let paths = allocator::global_tally(guard).map_or_else(Self::default, |(it, _)| Self::new(it.file, it.package));
+        Self { heaptally: Some(env!("CARGO_MANIFEST_DIR").replace('\\', "/") + "/"), ..paths }
+    }
+
+    fn new(file: &str, package: Option<&str>) -> Self {
+        let file = file.replace('\\', "/");
+        let package = package.map(|folder| folder.replace('\\', "/") + "/").or_else(|| {
+            file.rfind("/src/").filter(|_| Path::new(&file).is_absolute()).map(|end| file[..=end].to_owned())
+        });
+        // `file` is relative to the workspace, so it starts with the package's path within the workspace. The
+        // workspace is what remains of the package's folder without that.
+        let workspace = match &package {
+            Some(package) => {
+                let within = file.rmatch_indices('/').find_map(|(end, _)| package.strip_suffix(&file[..=end]));
+                Some(within.filter(|root| root.ends_with('/')).unwrap_or(package).to_owned())
+            }
+            None => std::env::current_dir().ok().map(|folder| folder.to_string_lossy().replace('\\', "/") + "/"),
+        };
+        Self { file, package, workspace, heaptally: None }
+    }
+
+    fn classify(&self, file: &str) -> (Origin, usize) {
+        let file = file.replace('\\', "/");
+        if let Some(prefix) = std_prefix(&file) {
+            return (Origin::Std, prefix);
+        }
+        // Tests and examples in heaptally's repository are outside `src/`, and count as a user's code.
+        if let Some(ours) = &self.heaptally
+            && file.strip_prefix(ours).is_some_and(|rest| rest.starts_with("src/"))
+        {
+            return (Origin::Heaptally, ours.len());
+        }
+        let is_declaring_file = !self.file.is_empty() && self.package.is_none() && file.ends_with(&self.file);
+        if let Some((start, end)) = self.dependency_folder(&file)
+            && !is_declaring_file
+            && !self.package.as_ref().is_some_and(|package| package.starts_with(&file[..end]))
+        {
+            return (Origin::Dependency, start);
+        }
+        let is_under = |folder: &&String| file.starts_with(folder.as_str());
+        let prefix = self.workspace.as_ref().filter(is_under).map_or(0, String::len);
+        let is_root_package = self.package.as_ref().filter(is_under).is_some_and(|package| {
+            let rest = &file[package.len()..];
+            ["src/", "tests/", "examples/", "benches/"].iter().any(|folder| rest.starts_with(folder))
+        });
+        (if is_root_package || is_declaring_file { Origin::RootPackage } else { Origin::Workspace }, prefix)
+    }
+
+    /// If `file` is in a dependency's folder: the positions in `file` where that folder's name starts, and where
+    /// its contents start.
+    fn dependency_folder(&self, file: &str) -> Option<(usize, usize)> {
+        let skip =
+            |from: usize, folders: usize| (0..folders).try_fold(from, |at, _| Some(at + file[at..].find('/')? + 1));
+        let after = |marker: &str| file.rfind(marker).map(|at| at + marker.len());
+        if let Some(at) = after("/registry/src/") {
+            return skip(at, 1).zip(skip(at, 2));
+        }
+        if let Some(at) = after("/git/checkouts/") {
+            return Some(at).zip(skip(at, 2));
+        }
+        let is_own_module = self.package.as_ref().is_some_and(|package| file.starts_with(&format!("{package}src/")));
+        if let Some(at) = after("/vendor/").filter(|_| !is_own_module)
+            && let Some(end) = skip(at, 1)
+        {
+            return Some((at, end));
+        }
+        // `cargo vendor` into a folder of another name, if the source is still here.
+        let (end, _) = file
+            .rmatch_indices('/')
+            .find(|&(end, _)| Path::new(&file[..=end]).join(".cargo-checksum.json").exists())?;
+        Some((file[..end].rfind('/')? + 1, end + 1))
+    }
+}
+
+/// If `file` belongs to the standard library, the length of the part of the path that depends on the toolchain.
+fn std_prefix(file: &str) -> Option<usize> {
+    if file.starts_with("/rust/deps/") {
+        return Some("/rust/deps/".len());
+    }
+    let start = if file.starts_with("library/") { 0 } else { file.find("/library/")? + 1 };
+    let (root, rest) = file.split_at(start);
+    let is_std = ["library/std/", "library/core/", "library/alloc/"].iter().any(|folder| rest.starts_with(folder));
+    (is_std || root.starts_with("/rustc/") || root.contains("/rustlib/src/")).then_some(start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(paths: &BuildPaths, file: &str) -> (Origin, String) {
+        let symbol = Symbol { file: Some(file.to_owned()), ..Symbol::default() };
+        let (origin, prefix) = Classifier::new(paths.clone()).classify(&symbol);
+        (origin, file[prefix..].to_owned())
+    }
+
+    #[test]
+    fn paths_in_a_workspace() {
+        let paths = BuildPaths::new("crates/app/src/main.rs", Some("/vendor/ws/crates/app"));
+        for (file, origin, short) in [
+            ("/vendor/ws/crates/app/src/cache.rs", Origin::RootPackage, "crates/app/src/cache.rs"),
+            ("/vendor/ws/crates/app/src/vendor/x/a.rs", Origin::RootPackage, "crates/app/src/vendor/x/a.rs"),
+            ("/vendor/ws/crates/lib/src/lib.rs", Origin::Workspace, "crates/lib/src/lib.rs"),
+            ("/vendor/ws/vendor/regex/src/lib.rs", Origin::Dependency, "regex/src/lib.rs"),
+            ("/c/registry/src/index-1/serde-1.0.0/src/de.rs", Origin::Dependency, "serde-1.0.0/src/de.rs"),
+            (r"C:\c\git\checkouts\dep-12\abc\src\lib.rs", Origin::Dependency, r"dep-12\abc\src\lib.rs"),
+            ("/rustc/0123/library/alloc/src/vec/mod.rs", Origin::Std, "library/alloc/src/vec/mod.rs"),
+            ("/rust/deps/hashbrown-0.16.1/src/raw.rs", Origin::Std, "hashbrown-0.16.1/src/raw.rs"),
+            ("./nptl/pthread_create.c", Origin::Unknown, "./nptl/pthread_create.c"),
+        ] {
+            assert_eq!(place(&paths, file), (origin, short.to_owned()), "{file}");
+        }
+    }
+
+    #[test]
+    fn all_of_our_source_is_ours_wherever_it_lies_and_our_tests_are_not() {
+        let paths = crate::engine::guarded(BuildPaths::current);
+        let origin = |file: &str| place(&paths, &format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))).0;
+        assert_eq!([file!(), "src/moved/elsewhere.rs"].map(origin), [Origin::Heaptally; 2]);
+        assert_eq!(origin("tests/heap/main.rs"), Origin::Workspace);
+    }
+
+    #[test]
+    fn an_installed_package_is_the_users_though_it_is_in_the_registry() {
+        for package in [None, Some("/c/registry/src/index-1/app-1.0.0")] {
+            let paths = BuildPaths::new("/c/registry/src/index-1/app-1.0.0/src/main.rs", package);
+            assert_eq!(
+                place(&paths, "/c/registry/src/index-1/app-1.0.0/src/a.rs"),
+                (Origin::RootPackage, "src/a.rs".to_owned())
+            );
+            assert_eq!(place(&paths, "/c/registry/src/index-1/dep-1.0.0/src/a.rs").0, Origin::Dependency);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! A stack whose symbols are resolved when it is first shown.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::frame::{Call, Frame};
+use super::location::{self, UserCrates};
+use super::origin::{BuildPaths, Origin};
+use super::process;
+use crate::engine::Lazy;
+use crate::sys::Module;
+
+/// What a file says about the program that wrote it, which is needed to tell the user's frames from others.
+pub(crate) struct Program {
+    pub(crate) paths: BuildPaths,
+    pub(crate) crates: UserCrates,
+    /// The executable comes first.
+    pub(crate) modules: Vec<Arc<Module>>,
+}
+
+pub(crate) struct Stack {
+    /// Return addresses in this process, innermost first. Empty for a stored stack.
+    pub(crate) addresses: &'static [u64],
+    /// For a stack that is read from a file or about to be written: its program and its calls, innermost first.
+    pub(crate) stored: Option<(Arc<Program>, Vec<Call>)>,
+    resolved: Lazy<Resolved>,
+}
+
+#[derive(Default)]
+struct Resolved {
+    /// Without the allocator's own frames.
+    frames: Vec<Frame>,
+    /// The index of the innermost frame in the user's code.
+    location: Option<usize>,
+}
+
+impl Stack {
+    pub(crate) fn in_process(addresses: &'static [u64]) -> Self {
+        Self { addresses, stored: None, resolved: Lazy::default() }
+    }
+
+    pub(crate) fn stored(program: &Arc<Program>, calls: Vec<Call>) -> Arc<Self> {
+        Arc::new(Self { stored: Some((program.clone(), calls)), ..Self::in_process(&[]) })
+    }
+
+    fn resolved(&self) -> &Resolved {
+        self.resolved.get(|guard| {
+            let (calls, crates) = match &self.stored {
+                Some((program, calls)) => (Cow::Borrowed(calls), Cow::Borrowed(&program.crates)),
+                None => (Cow::Owned(process::resolve(guard, self.addresses)), Cow::Owned(UserCrates::current(guard))),
+            };
+            let mut frames = calls.concat();
+            frames.drain(..location::allocator_frames(&frames));
+            Resolved { location: location::locate(&frames, &crates), frames }
+        })
+    }
+
+    pub(crate) fn frames(&self) -> &[Frame] {
+        &self.resolved().frames
+    }
+
+    pub(crate) fn location(&self) -> Option<&Frame> {
+        self.resolved().location.map(|index| &self.frames()[index])
+    }
+
+    /// The user's frames that lead to the location, innermost first. In a leak check or a benchmark, they end
+    /// where the check begins.
+    pub(crate) fn callers(&self) -> impl Iterator<Item = &Frame> {
+        let outer = self.resolved().location.map_or(&[][..], |index| &self.frames()[index + 1..]);
+        let in_check = outer.iter().take_while(|frame| !location::is_check_runner(frame));
+        in_check.filter(|frame| matches!(frame.0.origin, Origin::RootPackage | Origin::Workspace))
+    }
+
+    /// A key for the line that the stack is attributed to. It is the same in every snapshot, so lines can be
+    /// compared over time.
+    pub(crate) fn line(&self) -> String {
+        self.headline().map_or_else(String::new, |frame| match frame.file().zip(frame.line()) {
+            Some((file, line)) => format!("{file}:{line}"),
+            None => {
+                frame.function().map_or_else(|| format!("{:?} {:#x}", frame.module(), frame.offset()), str::to_owned)
+            }
+        })
+    }
+
+    /// The function that the user's line called.
+    pub(crate) fn callee(&self) -> Option<&Frame> {
+        self.frames().get(self.resolved().location?.checked_sub(1)?)
+    }
+
+    /// The function that the user's line called, if it belongs to a dependency.
+    pub(crate) fn operation(&self) -> Option<&Frame> {
+        self.callee().filter(|frame| frame.0.origin == Origin::Dependency)
+    }
+
+    /// The user's frames, outermost first, down to the location.
+    pub(crate) fn user_frames(&self) -> Vec<&Frame> {
+        let mut frames: Vec<&Frame> = self.location().into_iter().chain(self.callers()).collect();
+        frames.reverse();
+        frames
+    }
+
+    /// A copy of this stack without the frames inside `frame`, which becomes its location.
+    pub(crate) fn outwards_from(&self, frame: &Frame) -> Self {
+        let frames = self.frames().iter().skip_while(|other| !std::ptr::eq(*other, frame)).cloned().collect();
+        Self { resolved: Lazy(Resolved { frames, location: Some(0) }.into()), ..Self::in_process(&[]) }
+    }
+
+    /// The frame that stands for the stack in a listing: the user's line if there is one. Otherwise it is the
+    /// innermost frame of a dependency, then of `std`, then of any kind.
+    pub(crate) fn headline(&self) -> Option<&Frame> {
+        let is_library = |frame: &&Frame| frame.0.origin == Origin::Dependency;
+        let is_runtime = |frame: &&Frame| frame.short_file().is_some_and(|file| file.starts_with("library/std/"));
+        let others = || self.frames().iter().find(is_library).or_else(|| self.frames().iter().find(is_runtime));
+        self.location().or_else(others).or(self.frames().first())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::symbols::{Symbol, SymbolStore};
+
+    const ALLOC: &str = "alloc::alloc::alloc /rustc/1/library/alloc/src/alloc.rs";
+
+    /// A stored stack, from the function and file of each frame, innermost first.
+    fn stack(frames: &[&str], named_crates: &[&str]) -> Arc<Stack> {
+        let folder = |path: &str| Some(path.to_owned());
+        let paths = BuildPaths {
+            file: "src/main.rs".into(),
+            package: folder("/app/"),
+            workspace: folder("/app/"),
+            heaptally: folder("/ht/"),
+        };
+        let mut store = SymbolStore::new(());
+        store.set_paths(&paths);
+        let calls = frames.iter().map(|frame| {
+            let (function, file) = frame.split_once(' ').unwrap();
+            store.call(
+                0,
+                None,
+                vec![Symbol { function: Some(function.into()), file: Some(file.into()), line: Some(1) }],
+            )
+        });
+        let crates = UserCrates { home: folder("app"), named: named_crates.iter().map(ToString::to_string).collect() };
+        Stack::stored(&Arc::new(Program { paths, crates, modules: Vec::new() }), calls.collect())
+    }
+
+    fn user_functions(stack: &Stack) -> Vec<&str> {
+        stack.location().into_iter().chain(stack.callers()).filter_map(Frame::function).collect()
+    }
+
+    #[test]
+    fn the_allocators_frames_are_dropped_wherever_their_source_lies() {
+        for ours in ["heaptally::tally::alloc /ht/src/tally.rs", "alloc_hot /ht/src/anywhere/else.rs"] {
+            for inner in [&[ours, "__rust_alloc /app/src/main.rs"][..], &[ours]] {
+                let stack =
+                    stack(&[inner, &[ALLOC, "tag /ht/src/scope/tag.rs", "app::main /app/src/main.rs"]].concat(), &[]);
+                assert_eq!((stack.frames().len(), user_functions(&stack)), (3, vec!["app::main"]));
+            }
+        }
+    }
+
+    #[test]
+    fn callers_end_at_a_check_in_any_file_and_in_what_the_first_release_stored() {
+        let through = |ours: &str| {
+            let frames =
+                [ALLOC, "app::leak /app/src/a.rs", "app::step /app/src/a.rs", ours, "app::main /app/src/main.rs"];
+            user_functions(&stack(&frames, &[])).join(" ")
+        };
+        assert_eq!(through("__heaptally_run_checked_code /ht/src/moved.rs"), "app::leak app::step");
+        assert_eq!(through("heaptally::check::rounds::Rounds::run /ht/src/check/rounds.rs"), "app::leak app::step");
+        assert_eq!(through("heaptally::scope::tag::tag /ht/src/scope/tag.rs"), "app::leak app::step app::main");
+    }
+
+    #[test]
+    fn a_dependency_is_the_operation_unless_it_is_named_as_the_users() {
+        let frames = [ALLOC, "matmul /c/registry/src/index-1/my-math-1.0.0/src/lib.rs", "app::main /app/src/main.rs"];
+        assert_eq!(stack(&frames, &[]).operation().and_then(Frame::function), Some("matmul"));
+        assert_eq!(user_functions(&stack(&frames, &["my_math"])), ["matmul", "app::main"]);
+        assert_eq!(stack(&frames[..2], &[]).headline().and_then(Frame::function), Some("matmul"));
+    }
+}

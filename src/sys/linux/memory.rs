@@ -1,0 +1,117 @@
+//! Linux: maps pages, and reads memory through the kernel, where a bad address cannot cause a fault.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::{fs, io};
+
+use crate::sys::{PAGE, Resident};
+
+/// Copies words from `address`, and returns how many were there before the first unmapped page.
+///
+/// The kernel does the reading, so memory that another thread writes, frees or unmaps does no harm.
+pub(crate) fn read_words(address: usize, words: &mut [usize]) -> io::Result<usize> {
+    let len = size_of_val(words);
+    let ours = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: len };
+    let theirs = libc::iovec { iov_base: address as *mut c_void, iov_len: len };
+    // SAFETY: the kernel writes at most `len` bytes into `words`, where any bits are valid, and
+    // checks the other range itself. `errno` is this thread's, and is put back for `free`'s caller.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        // A thread id names the process too, and works even after the main thread has exited.
+        let read = libc::process_vm_readv(super::thread_id() as libc::pid_t, &ours, 1, &theirs, 1, 0);
+        match (usize::try_from(read), errno.replace(saved)) {
+            (Ok(bytes), _) => Ok(bytes / size_of::<usize>()),
+            (Err(_), libc::EFAULT) => Ok(0),
+            (Err(_), code) => Err(io::Error::from_raw_os_error(code)),
+        }
+    }
+}
+
+/// Gives back the whole pages within a block, and keeps its addresses. Returns whether it did.
+///
+/// # Safety
+/// The caller owns the block, and has no more use for its contents.
+pub(crate) unsafe fn purge(block: *mut u8, size: usize) -> bool {
+    let page = page_size();
+    let (start, end) = (block.addr().next_multiple_of(page), (block.addr() + size) / page * page);
+    // SAFETY: these pages lie within the caller's block.
+    start < end && unsafe { libc::madvise(block.with_addr(start).cast(), end - start, libc::MADV_DONTNEED) } == 0
+}
+
+/// Whether the `bytes` below a stack `pointer` are all mapped, which means that no guard page is among them.
+pub(crate) fn has_room_below(pointer: usize, bytes: usize) -> bool {
+    (1..=bytes / PAGE).all(|page| super::is_readable(pointer.wrapping_sub(page * PAGE)))
+}
+
+/// The writable mappings in order of address, and the mapping of the main thread's stack. Allocates.
+pub(crate) fn mappings() -> (Vec<Range<usize>>, Option<Range<usize>>) {
+    let text = fs::read("/proc/thread-self/maps").or_else(|_| fs::read("/proc/self/maps")).unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    let range = |line: &str| {
+        let (start, end) = line.split_once(" rw")?.0.split_once('-')?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    };
+    (text.lines().filter_map(range).collect(), text.lines().find(|line| line.ends_with("[stack]")).and_then(range))
+}
+
+/// Maps `len` bytes of fresh memory.
+pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: an anonymous mapping at an address of the kernel's choosing
+    // touches no existing memory.
+    let start = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
+    if start == libc::MAP_FAILED { None } else { NonNull::new(start.cast()) }
+}
+
+/// Removes a mapping.
+///
+/// # Safety
+/// `start` and `len` are those of one [`map`] call, and the memory is not used again.
+pub(crate) unsafe fn unmap(start: *mut u8, len: usize) {
+    // SAFETY: the caller gives up the whole mapping.
+    unsafe { libc::munmap(start.cast(), len) };
+}
+
+/// Turns off huge pages for a sparse table, so that touching one byte does not make 2 MiB resident.
+pub(crate) fn keep_sparse<T>(table: &'static T) {
+    const LARGEST_PAGE: usize = 64 << 10;
+    let address = ptr::from_ref(table).addr();
+    let start = address.next_multiple_of(LARGEST_PAGE);
+    let len = (address + size_of::<T>()).saturating_sub(start) & !(LARGEST_PAGE - 1);
+    // SAFETY: this advice changes no contents and no access rights.
+    unsafe { libc::madvise(start as *mut c_void, len, libc::MADV_NOHUGEPAGE) };
+}
+
+/// Whether the eight bytes at `address` can be read.
+///
+/// `rt_sigprocmask` copies the new mask in before it looks at the request, so
+/// an invalid request fails with `EFAULT` for a bad address and `EINVAL` for a
+/// good one. Sandboxes allow this call, unlike `process_vm_readv`.
+pub(crate) fn is_readable(address: usize) -> bool {
+    // SAFETY: the request is invalid, so the kernel changes nothing, and it
+    // checks the address itself. `errno` is this thread's, and is put back.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0_usize, 8_usize);
+        let readable = address != 0 && *errno == libc::EINVAL;
+        *errno = saved;
+        readable
+    }
+}
+
+/// The process's resident size. Allocates.
+pub(crate) fn resident() -> Option<Resident> {
+    let text = fs::read_to_string("/proc/self/statm").ok()?;
+    let mut pages = text.split(' ').skip(1).map(|field| field.parse::<u64>().ok());
+    let (total, shared) = (pages.next()??, pages.next()??);
+    let page = page_size() as u64;
+    Some(Resident { total: total * page, anonymous: total.saturating_sub(shared) * page })
+}
+
+fn page_size() -> usize {
+    // SAFETY: `sysconf` only returns a number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}

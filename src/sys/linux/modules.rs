@@ -1,0 +1,233 @@
+//! Linux: the modules that the loader has mapped.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::{ControlFlow, Range};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::{mem, slice};
+
+use object::NativeEndian;
+use object::elf::{ELF_NOTE_GNU, NT_GNU_BUILD_ID};
+use object::read::elf::NoteIterator;
+
+use crate::sys::{ElfHeader, Module, ModuleData, PAGE};
+
+#[cfg(target_pointer_width = "64")]
+type Header = libc::Elf64_Phdr;
+#[cfg(target_pointer_width = "32")]
+type Header = libc::Elf32_Phdr;
+
+/// One module, as the loader describes it during [`for_each_loaded`].
+struct Loaded<'a> {
+    name: &'a CStr,
+    bias: usize,
+    headers: &'a [Header],
+    /// The calling thread's block of this module's thread-locals, or zero.
+    thread_locals: usize,
+}
+
+impl Loaded<'_> {
+    fn segments(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.bias.wrapping_add(header.p_vaddr as usize);
+            start..start + header.p_memsz as usize
+        })
+    }
+
+    fn range(&self) -> Range<usize> {
+        self.segments(libc::PT_LOAD).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+    }
+
+    fn describe(&self, path: String) -> Module {
+        let code =
+            || self.headers.iter().filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0);
+        let address = |in_file: usize| self.bias.wrapping_add(in_file) as u64;
+        // The range starts at a page boundary, as the kernel lists it and as pprof expects.
+        let (start, file_offset) = code().next().map_or((0, 0), |first| {
+            let slack = first.p_offset as usize % PAGE;
+            (address((first.p_vaddr as usize).wrapping_sub(slack)), (first.p_offset as usize - slack) as u64)
+        });
+        let end = code().map(|header| address((header.p_vaddr + header.p_memsz) as usize)).max().unwrap_or(0);
+        Module { path, build_id: self.build_id(), code: start..end, file_offset, bias: self.bias as u64 }
+    }
+
+    fn build_id(&self) -> Option<String> {
+        let is_mapped = |notes: &Range<usize>| {
+            self.segments(libc::PT_LOAD).any(|loaded| loaded.start <= notes.start && notes.end <= loaded.end)
+        };
+        self.segments(libc::PT_NOTE).filter(is_mapped).find_map(|notes| {
+            // SAFETY: the notes lie in a loaded segment, which nothing writes to and
+            // which stays mapped while the loader's lock is held.
+            let notes = unsafe { slice::from_raw_parts(notes.start as *const u8, notes.len()) };
+            let mut notes =
+                NoteIterator::<ElfHeader>::new(NativeEndian, 4_u8.into(), notes).ok()?.map_while(Result::ok);
+            let note =
+                notes.find(|note| note.name() == ELF_NOTE_GNU && note.n_type(NativeEndian) == NT_GNU_BUILD_ID)?;
+            Some(hex::encode(note.desc()))
+        })
+    }
+}
+
+/// Visits the modules, the program first. Takes the loader's lock.
+fn for_each_loaded<F: FnMut(&Loaded<'_>) -> ControlFlow<()>>(mut visit: F) {
+    unsafe extern "C" fn step<F: FnMut(&Loaded<'_>) -> ControlFlow<()>>(
+        info: *mut libc::dl_phdr_info,
+        _size: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: `visit` is the closure passed below. The loader keeps `info`,
+        // its name and its `dlpi_phnum` headers valid during this call.
+        unsafe {
+            let info = &*info;
+            if info.dlpi_phdr.is_null() {
+                return 0;
+            }
+            let loaded = Loaded {
+                name: if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) },
+                bias: info.dlpi_addr as usize,
+                headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+                thread_locals: info.dlpi_tls_data.addr(),
+            };
+            (*visit.cast::<F>())(&loaded).is_break().into()
+        }
+    }
+    // SAFETY: `step::<F>` matches the closure, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(step::<F>), (&raw mut visit).cast()) };
+}
+
+/// The loaded modules, the program first. Allocates.
+pub(crate) fn modules() -> Vec<Module> {
+    let program = std::env::current_exe().unwrap_or_default();
+    // The kernel appends " (deleted)" after a new build has replaced the program's file.
+    let mut program = Some(program.to_string_lossy().trim_end_matches(" (deleted)").to_owned());
+    let mut modules = Vec::new();
+    for_each_loaded(|loaded| {
+        modules.push(loaded.describe(program.take().unwrap_or_else(|| loaded.name.to_string_lossy().into_owned())));
+        ControlFlow::Continue(())
+    });
+    modules
+}
+
+/// Where each loaded module keeps its variables. Allocates.
+pub(crate) fn module_data() -> Vec<ModuleData> {
+    let (mut program, mut modules) = (Some("/proc/self/exe".to_owned()), Vec::new());
+    for_each_loaded(|loaded| {
+        let flags = loaded.headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| header.p_flags);
+        let writable = loaded.segments(libc::PT_LOAD).zip(flags).filter(|(_, flags)| flags & libc::PF_W != 0);
+        let locals = loaded.segments(libc::PT_TLS).next().filter(|_| loaded.thread_locals != 0);
+        modules.push(ModuleData {
+            path: program.take().unwrap_or_else(|| loaded.name.to_string_lossy().into_owned()),
+            is_ours: loaded.range().contains(&(pin_this_library as fn() as usize)),
+            bias: loaded.bias,
+            writable: writable.map(|(segment, _)| segment).collect(),
+            thread_locals: locals.map(|template| loaded.thread_locals..loaded.thread_locals + template.len()),
+        });
+        ControlFlow::Continue(())
+    });
+    modules
+}
+
+/// Prevents the shared library that contains heaptally from being unloaded, because threads call into it as they
+/// exit. Does nothing if heaptally is part of the executable.
+pub(crate) fn pin_this_library() {
+    let here = pin_this_library as fn() as usize;
+    let (mut is_program, mut name) = (true, ptr::null());
+    for_each_loaded(|loaded| {
+        if loaded.range().contains(&here) {
+            name = loaded.name.as_ptr();
+            return ControlFlow::Break(());
+        }
+        is_program = false;
+        ControlFlow::Continue(())
+    });
+    if !is_program && !name.is_null() {
+        // SAFETY: the name lives as long as this library. `RTLD_NOLOAD` loads
+        // nothing, so no foreign constructor runs.
+        unsafe { libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
+    }
+}
+
+/// An address in each module that is never unloaded: the program, this library and the C library.
+pub(crate) fn permanent_modules() -> [usize; 3] {
+    // SAFETY: `getauxval` only returns a number.
+    let program = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
+    [program, pin_this_library as fn() as usize, libc::getpid as unsafe extern "C" fn() -> libc::pid_t as usize]
+}
+
+/// glibc's `_dl_find_object`, or null.
+static FIND_OBJECT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
+/// Looks for the lock-free module search of glibc 2.35 and later.
+pub(crate) fn look_for_dl_find_object() {
+    if let Some(function) = optional_function(c"_dl_find_object") {
+        FIND_OBJECT.store(function.as_ptr(), Ordering::Relaxed);
+    }
+}
+
+/// The address of the `.eh_frame_hdr` section of the module that holds `address`.
+///
+/// Without `_dl_find_object` this takes the loader's lock, so call it with no
+/// lock of ours held.
+pub(crate) fn eh_frame_hdr(address: usize) -> Option<usize> {
+    /// `struct dl_find_object` on x86-64 and AArch64.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Found {
+        flags: u64,
+        start: usize,
+        end: usize,
+        link_map: usize,
+        eh_frame_hdr: usize,
+        reserved: [u64; 7],
+    }
+    type FindObject = unsafe extern "C" fn(usize, *mut Found) -> c_int;
+
+    let function = FIND_OBJECT.load(Ordering::Relaxed);
+    if !function.is_null() {
+        let mut found = Found::default();
+        // SAFETY: the pointer came from `dlsym` for a function of this type,
+        // which accepts any address and writes only to `found`.
+        let failed = unsafe { mem::transmute::<*mut c_void, FindObject>(function)(address, &mut found) } != 0;
+        return (!failed && found.eh_frame_hdr != 0).then_some(found.eh_frame_hdr);
+    }
+    let mut index = None;
+    if SEARCHERS.fetch_add(1, Ordering::Acquire) & FORKING != 0 {
+        SEARCHERS.fetch_sub(1, Ordering::Release);
+        return None;
+    }
+    for_each_loaded(|loaded| {
+        if !loaded.range().contains(&address) {
+            return ControlFlow::Continue(());
+        }
+        index = loaded.segments(libc::PT_GNU_EH_FRAME).next().map(|segment| segment.start);
+        ControlFlow::Break(())
+    });
+    SEARCHERS.fetch_sub(1, Ordering::Release);
+    index
+}
+
+/// How many threads are searching with `dl_iterate_phdr`, plus the bit `FORKING` while a thread is about to fork.
+static SEARCHERS: AtomicUsize = AtomicUsize::new(0);
+const FORKING: usize = 1 << (usize::BITS - 1);
+
+/// Stops new searches with `dl_iterate_phdr` and waits for running ones, because a child forked during one would
+/// inherit the loader's lock. Callers must hold a lock.
+pub(crate) fn pause_module_search() {
+    SEARCHERS.fetch_or(FORKING, Ordering::Relaxed);
+    while SEARCHERS.load(Ordering::Acquire) != FORKING {
+        std::thread::yield_now();
+    }
+}
+
+/// Allows searches again. In a child it also clears the count, since the threads that were counted do not exist
+/// there.
+pub(crate) fn resume_module_search(in_child: bool) {
+    SEARCHERS.fetch_and(if in_child { 0 } else { !FORKING }, Ordering::Release);
+}
+
+/// The address of a C library function that older or static builds lack.
+/// Takes the loader's lock.
+pub(crate) fn optional_function(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: `name` ends in a zero byte.
+    NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+}

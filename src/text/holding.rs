@@ -1,0 +1,96 @@
+//! What a site holds and where it is, and the frames and labels that those are made of.
+
+use std::fmt::{self, Display, Formatter, Write};
+
+use super::{Bytes, Count, Escaped, EstimatedBytes, show};
+use crate::model::{Site, TensorInfo};
+use crate::symbols::Frame;
+
+/// What a site holds: `2.0 MiB in 4 blocks  kv_cache f32[512, 256]`. Format it with `{:+}` to sign growth.
+pub struct Holding<'a>(pub &'a Site);
+
+impl Display for Holding<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (bytes, blocks) = (self.0.live_bytes(), self.0.live_blocks());
+        if f.sign_plus() || bytes.value < 0.0 {
+            f.write_char(if bytes.value < 0.0 { '-' } else { '+' })?;
+        }
+        write!(f, "{}", EstimatedBytes(bytes))?;
+        // A block that grew in place changes the bytes and not the count.
+        if blocks.value.abs() >= 0.5 {
+            let about = if blocks.std_error > 0.0 { "~" } else { "" };
+            write!(f, " in {about}{}", Count(blocks.value.abs().round() as u64, "block"))?;
+        }
+        TensorLabels(self.0).fmt(f)
+    }
+}
+
+/// A site's labels, after two spaces, if it has any.
+pub(crate) struct TensorLabels<'a>(pub(crate) &'a Site);
+
+impl Display for TensorLabels<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.0.tensors() {
+            [] => Ok(()),
+            [tensor] => write!(f, "  {tensor}"),
+            [tensor, rest @ ..] => write!(f, "  {tensor} and {}", Count(rest.len() as u64, "other")),
+        }
+    }
+}
+
+/// Where a site is: `at Cache::grow (src/cache.rs:88)`.
+pub struct SiteLocation<'a>(pub &'a Site);
+
+impl Display for SiteLocation<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        show(f, |out, _| match (self.0.headline(), self.0.operation().and_then(Frame::callee_name)) {
+            (Some(frame), _) if self.0.seen_at_label => write!(out, "labelled at {frame}"),
+            (Some(frame), Some(operation)) => write!(out, "at {frame}, in {}", Escaped(&operation)),
+            (Some(frame), None) => write!(out, "at {frame}"),
+            (None, _) => write!(out, "with no stack"),
+        })
+    }
+}
+
+impl Display for Frame {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let module = self.module().and_then(|path| path.rsplit(['/', '\\']).next());
+        show(f, |out, _| match (self.function(), self.short_file(), module) {
+            (_, Some(file), _) => {
+                let line = self.line().map(|line| format!(":{line}")).unwrap_or_default();
+                write!(out, "{} ({}{line})", Escaped(self.short_function().as_deref().unwrap_or("?")), Escaped(file));
+            }
+            (Some(function), None, _) => write!(out, "{}", Escaped(function)),
+            (None, None, Some(module)) => write!(out, "{}+{:#x}", Escaped(module), self.offset()),
+            (None, None, None) => write!(out, "{:#x}", self.offset()),
+        })
+    }
+}
+
+impl fmt::Debug for Frame {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+impl fmt::Debug for TensorInfo {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+impl Display for TensorInfo {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Escaped(self.name()).fmt(f)?;
+        if !(self.dtype().is_empty() && self.shape().is_empty()) {
+            write!(f, " {}{:?}", Escaped(self.dtype()), self.shape())?;
+        }
+        if let Some((own, block)) = self.0.view {
+            write!(f, " (a view of {} that pins {})", Bytes(own), Bytes(block))?;
+        }
+        if self.device() != "cpu" {
+            write!(f, " on {}", Escaped(self.device()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! The result of a retainers scan as rows of text. `Retainers` prints these rows, and a recording stores them.
+
+use std::fmt;
+
+use super::{Bytes, Count, Escaped, Holding, Lines, SiteLocation, show};
+use crate::engine::Amount;
+use crate::owners::{Chain, Doubt, Holder, Lost, Owner, Retainers};
+
+const CAVEAT: &str = "any word that points into a block counts as a reference: a stale or chance one can give a false \
+                      owner, and a pointer that is disguised, or held only by C or the kernel, a false loss";
+
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Outline {
+    /// Owners, lost memory, and memory whose owner is not known. An empty one is left out.
+    sections: Vec<Row>,
+    notes: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize))]
+struct Row {
+    text: String,
+    bytes: u64,
+    blocks: u64,
+    /// The line that allocated the most of it, if the rows below do not say.
+    mostly: Option<String>,
+    children: Vec<Row>,
+}
+
+fn row(text: impl Into<String>, Amount { bytes, blocks }: Amount, children: Vec<Row>) -> Row {
+    Row { text: text.into(), bytes: bytes.value as u64, blocks: blocks.value as u64, mostly: None, children }
+}
+
+/// Deeper rows than this are not kept.
+const MAX_DEPTH: usize = 24;
+
+fn owner_row(owner: &Owner, depth: usize) -> Row {
+    let children =
+        owner.children().iter().filter(|_| depth < MAX_DEPTH).map(|child| owner_row(child, depth + 1)).collect();
+    let mostly =
+        owner.sites().first().filter(|_| depth == 0 && owner.children().iter().any(|it| !it.children().is_empty()));
+    let mostly = mostly.map(|site| format!("{} {}", Holding(site), SiteLocation(site)));
+    Row { mostly, ..row(owner.chain().to_string(), owner.size, children) }
+}
+
+fn lost_row(lost: &Lost) -> Row {
+    const MAX_LINES: usize = 8;
+    let lines: Vec<String> = lost.holders().iter().take(MAX_LINES).map(ToString::to_string).collect();
+    let more = if lost.holders().len() > MAX_LINES { ", ..." } else { "" };
+    let text = match lost.is_cycle() {
+        true => format!("cycle of {}{more}", lines.join(", ")),
+        false => format!("forgotten {}", lines.concat()),
+    };
+    row(text, lost.size, Vec::new())
+}
+
+fn note(doubt: &Doubt) -> String {
+    match *doubt {
+        Doubt::TrackingBeganLate => {
+            "tracking began late, so older blocks were not scanned; HEAPTALLY_RETAINERS=1 tracks from the start".into()
+        }
+        Doubt::ThreadsRan => "other threads ran during the scan, and may have moved pointers".into(),
+        Doubt::BlocksDropped => "heaptally had no memory to track some blocks".into(),
+        Doubt::NoRegisters => "registers cannot be read on this processor".into(),
+        Doubt::ReusedEarly(count) => {
+            format!("{} reused while stale pointers may remain, so sizes may be too low", Count(count, "freed block"))
+        }
+    }
+}
+
+impl Outline {
+    pub(crate) fn of(Retainers(found): &Retainers) -> Self {
+        let rows = |owners: &[Owner]| owners.iter().map(|owner| owner_row(owner, 0)).collect();
+        let mut sections = vec![
+            row("held", found.held_size, rows(&found.owners)),
+            row("lost", found.lost_size, found.lost.iter().map(lost_row).collect()),
+            row("owner unknown", found.unknown_size, rows(&found.unknown)),
+        ];
+        sections.retain(|section| section.blocks > 0 || section.text == "held");
+        Self { sections, notes: found.doubts.iter().map(note).chain([CAVEAT.to_owned()]).collect() }
+    }
+
+    /// Writes up to `max_rows` rows of each section, each with its largest children.
+    pub(crate) fn write(&self, out: &mut Lines, max_rows: usize) {
+        for section in &self.sections {
+            writeln!(out, "{}: {} in {}", Escaped(&section.text), Bytes(section.bytes), Count(section.blocks, "block"));
+            let shown = section.children.iter().take(max_rows).take_while(|row| row.bytes >= section.bytes / 1000);
+            let hidden = section.children.len() - shown.map(|row| row.write(out, 1, row.bytes / 20)).count();
+            if hidden > 0 {
+                writeln!(out, "  and {}", Count(hidden as u64, "smaller one"));
+            }
+        }
+        self.notes.iter().for_each(|note| writeln!(out, "note: {}", Escaped(note)));
+    }
+}
+
+impl Row {
+    fn write(&self, out: &mut Lines, depth: usize, min_bytes: u64) {
+        const MAX_CHILDREN: usize = 4;
+        const MAX_PRINTED_DEPTH: usize = 4;
+        let indent = "  ".repeat(depth);
+        writeln!(out, "{indent}{} in {}  {}", Bytes(self.bytes), Count(self.blocks, "block"), Escaped(&self.text));
+        let children = self.children.iter().take(if depth < MAX_PRINTED_DEPTH { MAX_CHILDREN } else { 0 });
+        children.filter(|row| row.bytes >= min_bytes).for_each(|row| row.write(out, depth + 1, min_bytes));
+        if let Some(mostly) = &self.mostly {
+            writeln!(out, "{indent}  largest part: {}", Escaped(mostly));
+        }
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Escaped(self.name()).fmt(f)?;
+        match self.location().map(|frame| (frame, frame.short_file().zip(frame.line()))) {
+            Some((_, Some((file, line)))) => write!(f, " ({}:{line})", Escaped(file)),
+            Some((frame, None)) => write!(f, " ({frame})"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let arrows = [""].into_iter().chain(std::iter::repeat(" → "));
+        arrows.zip(self.holders()).try_for_each(|(arrow, holder)| write!(f, "{arrow}{holder}"))
+    }
+}
+
+impl fmt::Display for Retainers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        show(f, |out, max_rows| Outline::of(self).write(out, max_rows))
+    }
+}
+
+/// As `Display`, so that a failed assertion reads well.
+impl fmt::Debug for Retainers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

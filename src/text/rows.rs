@@ -1,0 +1,73 @@
+//! The rows and notes that several kinds of output share.
+
+use super::{Count, Elapsed, Escaped, EstimatedBytes, Holding, Lines, SiteLocation};
+use crate::analysis::lack_line_numbers;
+use crate::model::{Overhead, Site, TagTotal};
+use crate::symbols::{Frame, Stack};
+
+impl Lines {
+    /// Adds two lines for a site: what it holds and how old that is, and where it is.
+    pub fn site(&mut self, site: &Site) {
+        let oldest = site.oldest_age().map(|age| format!(", oldest {}", Elapsed(age))).unwrap_or_default();
+        writeln!(self, "  {}{oldest}\n      {}", Holding(site), SiteLocation(site));
+    }
+
+    /// Adds two lines for a site of a diff: its signed change, and where it is.
+    pub fn changed_site(&mut self, site: &Site) {
+        writeln!(self, "  {:+}\n      {}", Holding(site), SiteLocation(site));
+    }
+
+    /// Adds up to `max` sites with `add`, and says how many more there are.
+    pub(super) fn sites(&mut self, sites: &[Site], max: usize, add: fn(&mut Self, &Site)) {
+        sites.iter().take(max).for_each(|site| add(self, site));
+        if sites.len() > max {
+            writeln!(self, "  and {}", Count((sites.len() - max) as u64, "more site"));
+        }
+    }
+
+    /// A stack as a failed check shows it: the user's line with its source, if
+    /// that is at hand, the function that it called, and its callers.
+    pub(crate) fn source_and_stack(&mut self, stack: &Stack) {
+        const MAX_CALLERS: usize = 4;
+        let Some(frame) = stack.headline() else { return writeln!(self, "      with no stack") };
+        writeln!(self, "      at {frame}");
+        if let Some((line, code)) = frame.line().zip(frame.source()) {
+            writeln!(self, "      {line:>4} | {}", Escaped(code.trim()));
+        }
+        if let Some(callee) = stack.callee().and_then(Frame::callee_name) {
+            writeln!(self, "      in {}", Escaped(&callee));
+        }
+        stack.callers().take(MAX_CALLERS).for_each(|frame| writeln!(self, "      from {frame}"));
+    }
+
+    /// Adds a line with the largest tags, if there are any.
+    pub fn tags(&mut self, tags: &[TagTotal]) {
+        const MAX_TAGS: usize = 8;
+        let text = |tag: &TagTotal| format!("{}: {}", Escaped(&tag.name), EstimatedBytes(tag.live_bytes));
+        let shown: Vec<String> = tags.iter().take(MAX_TAGS).map(text).collect();
+        if !shown.is_empty() {
+            writeln!(self, "  by tag: {}{}", shown.join(", "), if tags.len() > MAX_TAGS { ", ..." } else { "" });
+        }
+    }
+
+    /// Adds notes on what heaptally had no room to track, if anything.
+    pub fn dropped(&mut self, overhead: Overhead) {
+        if overhead.dropped_blocks + overhead.dropped_stacks > 0 {
+            let (blocks, stacks) = (Count(overhead.dropped_blocks, "block"), Count(overhead.dropped_stacks, "stack"));
+            writeln!(self, "note: heaptally had no room to track {blocks} and {stacks}; figures by site are too low");
+        }
+        for (count, what) in [(overhead.dropped_tags, "tag"), (overhead.dropped_labels, "tensor label")] {
+            if count > 0 {
+                writeln!(self, "note: heaptally had no room for {}", Count(count, what));
+            }
+        }
+    }
+
+    /// Adds a note on how to get line numbers, if the sites lack them.
+    pub fn missing_lines(&mut self, sites: &[Site]) {
+        if lack_line_numbers(sites) {
+            let cure = r#"set `debug = "line-tables-only"`, and no `strip`, under `[profile.release]` in Cargo.toml"#;
+            writeln!(self, "note: no line numbers; {cure}");
+        }
+    }
+}
