@@ -8,6 +8,7 @@ mod nd4j;
 mod parsers;
 mod profiles;
 mod tensorflow;
+mod uncounted;
 
 use std::process::{Command, ExitCode};
 
@@ -17,7 +18,7 @@ heaptally::install!();
 
 fn main() -> ExitCode {
     common::main(
-        &[damage::CASES, http::CASES, nd4j::CASES, profiles::CASES, tensorflow::CASES],
+        &[damage::CASES, http::CASES, nd4j::CASES, profiles::CASES, tensorflow::CASES, uncounted::CASES],
         &[common::Setting::PLAIN],
     )
 }

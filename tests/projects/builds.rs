@@ -2,6 +2,9 @@
 
 use std::process::Command;
 
+use heaptally::export::SymbolStore;
+use heaptally::export::recording::Recording;
+
 use crate::common::output;
 use crate::common::project::Project;
 
@@ -63,4 +66,22 @@ fn with_a_dynamic_standard_library_it_steps_aside_and_says_so() {
             assert!(ran.stdout.starts_with("false 0 ") && ran.stderr.contains("`-C prefer-dynamic`"), "{ran:?}");
         }
     }
+}
+
+#[test]
+fn a_lean_build_records_and_warns_of_the_variables_that_it_lacks() {
+    let project = Project::with_features("lean", "\"record-lean\"", "");
+    project
+        .write("src/main.rs", "heaptally::install!(); fn main() { std::hint::black_box(vec![1_u8; 1 << 20]).leak(); }");
+    output(&mut project.cargo("build")).ok();
+    let (mut program, folder) = (Command::new(Project::target().join("debug/lean")), project.0.join("out"));
+    let lacking = [("HEAPTALLY_RETAINERS", "1"), ("HEAPTALLY_LOG", "1s"), ("HEAPTALLY_SYMBOLS", "resolve")];
+    let warnings = output(program.env("HEAPTALLY_OUT", &folder).envs(lacking)).ok().stderr;
+    assert_eq!(warnings.lines().count(), 3, "{warnings}");
+    for (warning, (name, _)) in warnings.lines().zip(lacking) {
+        assert!(warning.starts_with(&format!("heaptally: ignoring {name}=")) && warning.ends_with("feature `record`"));
+    }
+    let recording = Recording::open(folder.read_dir().unwrap().next().unwrap().unwrap().path()).unwrap();
+    let at_exit = recording.snapshots.last().unwrap().load(&mut SymbolStore::new(())).unwrap().unwrap();
+    assert!(recording.has_exited() && at_exit.buffers().iter().any(|buffer| buffer.size() == 1 << 20));
 }
