@@ -108,12 +108,8 @@ impl fmt::Display for Leak {
     }
 }
 
-/// As `Display`, so that `unwrap` and a test that returns the error read well.
-impl fmt::Debug for Leak {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+// As `Display`, so that `unwrap` and a test that returns the error read well.
+impl_debug!(Leak as Display);
 
 impl std::error::Error for Leak {}
 

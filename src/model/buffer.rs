@@ -1,6 +1,5 @@
 //! One tracked block.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -94,13 +93,4 @@ impl Buffer {
     }
 }
 
-impl fmt::Debug for Buffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buffer")
-            .field("size", &self.size)
-            .field("age", &self.age())
-            .field("weight", &self.weight)
-            .field("tensor", &self.tensor)
-            .finish_non_exhaustive()
-    }
-}
+impl_debug!(Buffer, |it| { size: it.size, age: it.age(), weight: it.weight, tensor: it.tensor });

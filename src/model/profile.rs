@@ -1,6 +1,5 @@
 //! A heap as sums by stack, with no single blocks.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -86,18 +85,6 @@ impl Sample {
     }
 }
 
-impl fmt::Debug for Profile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Profile").field("samples", &self.samples.len()).finish_non_exhaustive()
-    }
-}
+impl_debug!(Profile, |it| { samples: it.samples.len() });
 
-impl fmt::Debug for Sample {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sample")
-            .field("live_bytes", &self.live_bytes())
-            .field("tag", &self.tag)
-            .field("tensor", &self.tensor())
-            .finish_non_exhaustive()
-    }
-}
+impl_debug!(Sample, |it| { live_bytes: it.live_bytes(), tag: it.tag, tensor: it.tensor() });

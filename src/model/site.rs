@@ -1,6 +1,5 @@
 //! Blocks grouped by the stack that allocated them.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -99,11 +98,4 @@ impl Site {
     }
 }
 
-impl fmt::Debug for Site {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Site")
-            .field("live_bytes", &self.live_bytes())
-            .field("location", &self.location())
-            .finish_non_exhaustive()
-    }
-}
+impl_debug!(Site, |it| { live_bytes: it.live_bytes(), location: it.location() });

@@ -1,6 +1,5 @@
 //! A snapshot of the heap, as plain data. `analysis` adds the methods that group and compare it.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -137,11 +136,4 @@ impl Snapshot {
     }
 }
 
-impl fmt::Debug for Snapshot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot")
-            .field("stats", &self.stats)
-            .field("buffers", &self.buffers.len())
-            .finish_non_exhaustive()
-    }
-}
+impl_debug!(Snapshot, |it| { stats: it.stats, buffers: it.buffers.len() });

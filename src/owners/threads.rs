@@ -13,12 +13,15 @@ use crate::sys::{self, ThreadState};
 /// How long a scan waits for other threads to block.
 const BLOCK_TIMEOUT: Duration = Duration::from_millis(10);
 
-/// The process and thread ids of the threads that scans skip. A forked child ignores its parent's entries.
-static SKIPPED: ArcSwapOption<Vec<(u32, u32)>> = ArcSwapOption::const_empty();
+/// A process id and a thread id.
+type Ids = (u32, u32);
+
+/// The threads that scans skip. A forked child ignores its parent's entries.
+static SKIPPED: ArcSwapOption<Vec<Ids>> = ArcSwapOption::const_empty();
 
 /// Runs `work`, during which scans skip this thread. The thread must never hold a pointer to the program's blocks.
 pub(crate) fn skip_in_scans(_: &RecursionGuard, work: impl FnOnce()) {
-    struct Listed((u32, u32));
+    struct Listed(Ids);
     impl Drop for Listed {
         fn drop(&mut self) {
             update_skipped(&|list| list.retain(|&other| other != self.0));
@@ -29,7 +32,7 @@ pub(crate) fn skip_in_scans(_: &RecursionGuard, work: impl FnOnce()) {
     work();
 }
 
-fn update_skipped(change: &dyn Fn(&mut Vec<(u32, u32)>)) {
+fn update_skipped(change: &dyn Fn(&mut Vec<Ids>)) {
     SKIPPED.rcu(|old| {
         let mut list = old.as_deref().cloned().unwrap_or_default();
         change(&mut list);

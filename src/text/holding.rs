@@ -67,17 +67,9 @@ impl Display for Frame {
     }
 }
 
-impl fmt::Debug for Frame {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        Display::fmt(self, f)
-    }
-}
+impl_debug!(Frame as Display);
 
-impl fmt::Debug for TensorInfo {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        Display::fmt(self, f)
-    }
-}
+impl_debug!(TensorInfo as Display);
 
 impl Display for TensorInfo {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

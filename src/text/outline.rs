@@ -133,9 +133,5 @@ impl fmt::Display for Retainers {
     }
 }
 
-/// As `Display`, so that a failed assertion reads well.
-impl fmt::Debug for Retainers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+// As `Display`, so that a failed assertion reads well.
+impl_debug!(Retainers as Display);

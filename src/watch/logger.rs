@@ -1,9 +1,9 @@
 //! The periodic lifetime logger.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 use arc_swap::ArcSwapOption;
 
@@ -100,11 +100,7 @@ impl Logger {
     }
 }
 
-impl fmt::Debug for Logger {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Logger").field("period", &self.period).finish_non_exhaustive()
-    }
-}
+impl_debug!(Logger, |it| { period: it.period });
 
 fn report_now(reporter: &mut Reporter, guard: &RecursionGuard) -> Report {
     reporter.report(guard, capture::snapshot())
@@ -154,8 +150,4 @@ impl LoggerHandle {
     }
 }
 
-impl fmt::Debug for LoggerHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LoggerHandle").finish_non_exhaustive()
-    }
-}
+impl_debug!(LoggerHandle, |_| {});

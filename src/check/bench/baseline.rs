@@ -73,7 +73,7 @@ fn parse(text: &str) -> Result<(DocumentMut, BTreeMap<Build, Section>), ParseErr
         let line =
             text.get(..error.span().map_or(0, |span| span.start)).map_or(0, |before| before.matches('\n').count());
         let has_odd_space = text.lines().nth(line).is_some_and(|line| line.contains('\u{a0}'));
-        ParseError(error.span(), Problem::NotToml(error, has_odd_space))
+        ParseError(error.span(), Problem::NotToml(error.into(), has_odd_space))
     })?;
     let version = document.get("version").ok_or(ParseError(None, Problem::NoVersion))?;
     match version.as_value().map(|version| number(version, Metric::Allocs)) {

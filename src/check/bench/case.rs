@@ -1,7 +1,7 @@
 //! What a benchmark runs.
 
 use std::cell::RefCell;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::hint::black_box;
 use std::rc::Rc;
 
@@ -83,8 +83,4 @@ impl<'a> Case<'a> {
     }
 }
 
-impl fmt::Debug for Case<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Case").field("name", &self.name).finish_non_exhaustive()
-    }
-}
+impl_debug!(Case<'_>, |it| { name: it.name });

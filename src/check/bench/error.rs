@@ -25,7 +25,7 @@ error_type! {
     Problem {
         NotText => InvalidData, "the file is not UTF-8 text";
         Conflict => InvalidData, "a merge conflict is left here; keep either side, then run with --accept";
-        NotToml(cause: toml_edit::TomlError, has_odd_space: bool) => InvalidData,
+        NotToml(cause: Box<toml_edit::TomlError>, has_odd_space: bool) => InvalidData,
             "{}{}", cause.message().trim(), if *has_odd_space { " (the line has a no-break space)" } else { "" };
         NoVersion => InvalidData, "`version = {VERSION}` is missing";
         BadVersion => InvalidData, "expected `version = {VERSION}`";

@@ -1,6 +1,5 @@
 //! The set of cases that a benchmark runs.
 
-use std::fmt;
 use std::process::ExitCode;
 
 use super::{Case, Tolerance, run};
@@ -71,8 +70,4 @@ impl<'a> Bench<'a> {
     }
 }
 
-impl fmt::Debug for Bench<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bench").field("cases", &self.cases).finish_non_exhaustive()
-    }
-}
+impl_debug!(Bench<'_>, |it| { cases: it.cases });

@@ -173,11 +173,7 @@ struct Model {
     parameters: GuardedMutex<Vec<Arc<dyn Parameters>>>,
 }
 
-impl fmt::Debug for Model {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").field("name", &self.name).finish_non_exhaustive()
-    }
-}
+impl_debug!(Model, |it| { name: it.name });
 
 /// One model's link to a [`Monitor`]. Keep it in the model: when the last
 /// clone is dropped, the monitor forgets the model and its parameters.

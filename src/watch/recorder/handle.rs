@@ -1,10 +1,10 @@
 //! Configures, starts and finishes a recorder.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{fmt, io};
 
 use super::Limit;
 use super::folder::Options;
@@ -200,8 +200,4 @@ impl RecorderHandle {
     }
 }
 
-impl fmt::Debug for RecorderHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RecorderHandle").field("path", &self.0.path).finish_non_exhaustive()
-    }
-}
+impl_debug!(RecorderHandle, |it| { path: it.0.path });
