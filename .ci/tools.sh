@@ -5,6 +5,10 @@ tools="$PWD/target/tools"
 oldest="$tools/oldest"
 export PATH="$tools/bin:$tools/conda/bin:$PATH" NODE_PATH="$tools/node_modules"
 
+# The tests that repeat for minutes to find flakiness. .ci/long runs them, and .ci/run skips them.
+# shellcheck disable=SC2034
+repeating=(the_table_is_the_same_fifty_times an_unchanged_program_passes_a_hundred_times)
+
 step() {
     printf '\n== [%ss] %s\n' "$SECONDS" "$*"
     "$@"
@@ -23,12 +27,22 @@ install_debian() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Takes a folder, and the conda-forge packages to put there.
+install_conda() {
+    command -v micromamba >/dev/null || { echo "micromamba is needed, for packages from conda-forge" >&2 && return 1; }
+    [[ -d $1 ]] || micromamba create -q -y -p "$1" -c conda-forge "${@:2}"
+}
+
+# What .ci/platforms needs. It uses the oldest Rust that we support, which comes with other platforms' standard libraries.
+install_platform_tools() {
+    install_debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user musl-tools gcc-mingw-w64-x86-64-win32 wine wine64
+    install_conda "$oldest" {rust,rust-src,rust-std-aarch64-unknown-linux-gnu,rust-std-aarch64-apple-darwin}=1.93.1
+}
+
 install_tools() {
     local wanted=(binutils chromium flatbuffers-compiler git prometheus python3-venv shellcheck)
-    wanted+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user musl-tools gcc-mingw-w64-x86-64-win32 wine wine64)
     command -v npm >/dev/null || wanted+=(nodejs npm)
     install_debian "${wanted[@]}"
-    command -v cargo-nextest >/dev/null || cargo install --locked cargo-nextest
 
     [[ -x $tools/bin/pip ]] || python3 -m venv "$tools"
     local pip=("$tools/bin/pip" install --quiet --disable-pip-version-check --no-compile)
@@ -39,12 +53,10 @@ install_tools() {
     cp .ci/package.json "$tools"
     npm install --silent --prefix "$tools"
 
-    # Debian's Go is too old to resolve symbols in what lld links. The oldest Rust that we
-    # support also serves the other platforms, since it comes with their standard libraries.
-    command -v micromamba >/dev/null || { echo "micromamba is needed, for packages from conda-forge" >&2 && return 1; }
-    [[ -d $tools/conda ]] || micromamba create -q -y -p "$tools/conda" -c conda-forge actionlint cargo-deny go-nocgo=1.24.13
-    [[ -d $oldest ]] || micromamba create -q -y -p "$oldest" -c conda-forge \
-        {rust,rust-src,rust-std-aarch64-unknown-linux-gnu,rust-std-aarch64-apple-darwin}=1.93.1
+        # Debian's Go is too old to resolve symbols in what lld links.
+    wanted=(actionlint cargo-deny go-nocgo=1.24.13)
+    command -v cargo-nextest >/dev/null || wanted+=(cargo-nextest)
+    install_conda "$tools/conda" "${wanted[@]}"
 
     # The Rust client reads the same cache, but cannot download through a mirror that gives no ETag with a range.
     hf download --quiet sentence-transformers/all-MiniLM-L6-v2 config.json tokenizer.json model.safetensors

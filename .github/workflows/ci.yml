@@ -10,9 +10,13 @@ permissions:
 
 jobs:
   linux:
+    strategy:
+      fail-fast: false
+      matrix:
+        script: [run, long]
     runs-on: ubuntu-latest
-    # The tools that .ci/run installs are Debian's.
-    container: rust:bookworm
+    # The scripts install Debian's tools. The API check reads the JSON of this version's rustdoc.
+    container: rust:1.95-bookworm
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
@@ -20,7 +24,7 @@ jobs:
         with:
           init-shell: none
       - run: git config --global --add safe.directory "$PWD" && rustup component add clippy rustfmt
-      - run: .ci/run
+      - run: .ci/${{ matrix.script }}
 
   others:
     strategy:

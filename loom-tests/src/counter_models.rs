@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
-use crate::totals::Event;
 use crate::model;
 use crate::registry::Registry;
 use crate::sampler::{ALL, OFF};
 use crate::slot::Slot;
 use crate::sync::WEAKENED;
+use crate::totals::Event;
 
 /// A thread's side of the engine, called as `Tally` calls it.
 #[derive(Clone)]

@@ -7,8 +7,6 @@
 
 #[path = "../../src/engine/filter.rs"]
 mod filter;
-#[path = "../../src/engine/totals.rs"]
-mod totals;
 #[path = "../../src/engine/lock.rs"]
 mod lock;
 #[path = "../../src/engine/registry.rs"]
@@ -20,6 +18,8 @@ mod slot;
 #[path = "../../src/engine/table.rs"]
 #[allow(clippy::modulo_one, reason = "the models have one shard")]
 mod table;
+#[path = "../../src/engine/totals.rs"]
+mod totals;
 
 mod arena {
     pub(crate) use allocator_api2::alloc::Global as Arena;

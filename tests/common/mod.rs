@@ -79,11 +79,6 @@ pub fn output(command: &mut Command) -> Ran {
     run(command, Duration::from_secs(600))
 }
 
-/// How often a test for flakiness repeats: `all`, or a tenth of that if `TEST_QUICK` is set.
-pub fn repeats(all: usize) -> usize {
-    if std::env::var_os("TEST_QUICK").is_some() { all / 10 } else { all }
-}
-
 /// A process that ends when this is dropped.
 pub struct Killed(pub Child);
 

@@ -226,10 +226,7 @@ fn an_unchanged_program_passes_a_hundred_times_under_load() {
                 }
             });
         }
-        let failures = (0..crate::common::repeats(100))
-            .map(|_| bench("--tolerance=0"))
-            .filter(|ran| !ran.status.success())
-            .collect();
+        let failures = (0..100).map(|_| bench("--tolerance=0")).filter(|ran| !ran.status.success()).collect();
         stop.store(true, Ordering::Relaxed);
         failures
     });

@@ -97,7 +97,7 @@ fn the_table_has_its_verdicts_and_lines() {
 #[ignore = "takes minutes"]
 fn the_table_is_the_same_fifty_times_in_a_release_build() {
     let program = PROJECT.executable("test --release --test table");
-    for _ in 0..crate::common::repeats(50) {
+    for _ in 0..50 {
         check_table(&output(Command::new(&program).arg("--test-threads=16").env("RUST_BACKTRACE", "1")));
     }
 }
