@@ -55,7 +55,8 @@ fn makes_tests(attribute: &Attribute) -> bool {
 fn expand(args: TokenStream, function: ItemFn) -> syn::Result<TokenStream> {
     let options = options::parse(args.clone())?;
     let ItemFn { attrs, vis, sig, block, .. } = function;
-    // Steps back behind the others, to come again on the plain functions that they make.
+    // If another attribute makes tests out of this function, move ours after it. Ours is then expanded again, on
+    // each plain function that the other one makes.
     if attrs.iter().any(makes_tests) {
         return Ok(quote!(#(#attrs)* #[::heaptally::test(#args)] #vis #sig #block));
     }

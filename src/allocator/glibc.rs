@@ -14,7 +14,7 @@ impl Backend for Glibc {
         let function = sys::optional_function(c"mallinfo2")?;
         // SAFETY: this is the function's type, and it has no preconditions.
         let info = unsafe { std::mem::transmute::<*mut c_void, Info>(function.as_ptr())() };
-        // Nothing held means that a preloaded allocator has taken glibc's place.
+        // If glibc holds no memory at all, a preloaded allocator has taken its place.
         let held = (info.arena + info.hblkhd) as u64;
         (held > 0).then(|| Held::new(held).in_use((info.uordblks + info.hblkhd) as u64))
     }

@@ -41,7 +41,7 @@ impl<A> Tally<A> {
         Self { inner, setup: Setup { backend: None, is_ordinary: false, file, package: None, module: None } }
     }
 
-    /// Sets what answers questions about the wrapped allocator's memory.
+    /// Sets the backend, which reports how much memory the wrapped allocator holds.
     #[must_use]
     pub const fn with_backend(mut self, backend: &'static dyn Backend) -> Self {
         self.setup.backend = Some(backend);
@@ -92,7 +92,8 @@ impl<A: GlobalAlloc> Tally<A> {
         // A `Tally` is identified by the address of its `setup` field, which differs even if it wraps another
         // `Tally`.
         let is_on = quarantine::is_on_for(std::ptr::from_ref(&self.setup).addr());
-        // SAFETY: that is the `Tally` behind the global allocator, which stays in place: see SAFETY.md.
+        // SAFETY: `is_on` holds only for the `Tally` behind the global allocator. That is a static, so every
+        // call passes the same `inner`.
         is_on.then(|| unsafe { Quarantine::new(&self.inner, self.setup.is_ordinary) })
     }
 
@@ -109,10 +110,10 @@ impl<A: GlobalAlloc> Tally<A> {
     #[inline(always)]
     unsafe fn alloc_hot<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
         if !engine::hot_slot().allows_alloc(layout.size()) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
             return unsafe { Self::alloc_cold::<ZEROED>(layout, self) };
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
         let block = unsafe { self.alloc_inner::<ZEROED>(layout) };
         // Reading the thread-local again is cheaper than keeping it in a register across the call.
         if !block.is_null() && engine::hot_slot().count_alloc(layout.size()) {
@@ -131,10 +132,10 @@ impl<A: GlobalAlloc> Tally<A> {
     unsafe fn alloc_cold<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
         if let Some(other) = uncounted_allocator(engine::is_guarded()) {
             SEEN.set((!IS_BYPASSED.load(Relaxed)).then(|| (this.setup, std::ptr::from_ref(&this.setup).addr())));
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
             return unsafe { if ZEROED { other.alloc_zeroed(layout) } else { other.alloc(layout) } };
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
         let block =
             unsafe { this.quarantine().map_or_else(|| this.alloc_inner::<ZEROED>(layout), |it| it.alloc(layout)) };
         if !block.is_null() {
@@ -210,13 +211,13 @@ fn sample_or_flush(block: *mut u8, size: usize) -> *mut u8 {
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Tally<A> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
         unsafe { self.alloc_hot::<false>(layout) }
     }
 
     #[inline(always)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
         unsafe { self.alloc_hot::<true>(layout) }
     }
 
@@ -226,7 +227,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tally<A> {
             // SAFETY: the filter marks all of the arena, so the block is `inner`'s.
             unsafe { self.inner.dealloc(block, layout) }
         } else {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises a live block of ours with its layout, and both are passed on unchanged.
             unsafe { Self::dealloc_cold(block, layout, self) }
         }
     }
@@ -235,7 +236,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tally<A> {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let slot = engine::hot_slot();
         if !(FILTER.is_clear(block.addr()) && slot.allows_realloc(layout.size(), new_size)) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises a live block of ours, its layout and a valid new size, all passed on unchanged.
             return unsafe { Self::realloc_cold(block, layout, new_size, self) };
         }
         // SAFETY: the filter marks all of the arena, so the block is `inner`'s.

@@ -45,10 +45,10 @@ pub struct AgeBin {
 pub struct Listing {
     /// The buffers or handles that pass the filter.
     pub buffers: Vec<Buffer>,
-    /// The same, summed by age.
+    /// Those `buffers`, summed by age.
     pub ages: Vec<AgeBin>,
-    /// The same, if they are of the ages given to `Logger::detail`, by site. The site with the most bytes
-    /// comes first, or that with the most handles.
+    /// Those `buffers` whose age is in the range given to `Logger::detail`, grouped by site. The site with the
+    /// most bytes, or the most handles, comes first.
     pub details: Vec<Site>,
 }
 
@@ -68,12 +68,12 @@ impl Report {
         self.snapshot.stats
     }
 
-    /// The allocator's memory, if it tells.
+    /// How much memory the allocator holds, if it has a [`Backend`](crate::Backend).
     pub fn fragmentation(&self) -> Option<Fragmentation> {
         self.fragmentation
     }
 
-    /// The process's resident size, where the platform tells.
+    /// The process's resident size, on platforms that report it.
     pub fn resident_bytes(&self) -> Option<u64> {
         self.resident_bytes
     }

@@ -22,7 +22,7 @@ pub(crate) struct Reporter {
     pub(crate) filter: Option<Filter>,
     pub(crate) detail_ages: Range<Duration>,
     pub(crate) max_details: usize,
-    /// In rising order.
+    /// The edges between age bins, in rising order.
     pub(crate) age_edges: Vec<Duration>,
     /// The time of the first snapshot.
     started: Option<u64>,

@@ -100,7 +100,7 @@ impl ValueFormatter for Unit {
                 (elements, ["elem/B", "elem/alloc"])
             }
         };
-        // Criterion takes a higher throughput for better, so this is work for each unit spent.
+        // Criterion treats a higher throughput as better, so report the work done for each byte or allocation.
         values.iter_mut().for_each(|value| *value = count as f64 / *value);
         units[*self as usize]
     }

@@ -116,10 +116,10 @@ impl std::error::Error for Leak {}
 /// Which blocks a leak check looks at.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Coverage {
-    /// Those of every thread, in a process that has tracked every block from its start.
+    /// The blocks of every thread, in a process that has tracked every block from its start.
     TestProcess,
-    /// Those that any thread allocates during the check.
+    /// The blocks that any thread allocates during the check.
     Process,
-    /// Those that the calling thread allocates during the check.
+    /// The blocks that the calling thread allocates during the check.
     Thread,
 }

@@ -129,7 +129,7 @@ impl<'a> Rounds<'a> {
         self.verdict(sites, 0..1, None)
     }
 
-    /// A leak, unless no line has grown.
+    /// Turns the `sites` that grew during `runs` into a verdict. It is a leak unless there are none.
     fn verdict(&self, sites: Vec<Site>, runs: Range<u64>, timed_out: Option<Duration>) -> Result<(), Leak> {
         if sites.is_empty() {
             return Ok(());
@@ -138,7 +138,7 @@ impl<'a> Rounds<'a> {
         Err(Leak { sites, runs, timed_out, max_leak: self.plan.max_leak, coverage: self.plan.coverage, retainers })
     }
 
-    /// Runs the body as often as it takes to coverage a verdict.
+    /// Runs the body as often as it takes to reach a verdict.
     pub(super) fn repeat(&mut self) -> Result<(), Leak> {
         self.run();
         if self.plan.min_runs <= 1 && self.is_clean(false) {

@@ -111,7 +111,7 @@ impl Steady {
     }
 }
 
-/// While any lives, every thread tracks every block.
+/// While a value of this type exists, every thread tracks every block.
 pub(super) struct TrackProcess(());
 
 impl TrackProcess {

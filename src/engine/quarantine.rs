@@ -255,7 +255,7 @@ unsafe impl GlobalAlloc for Quarantine<'_> {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a live block of this allocator with its layout, and gives it up.
         if unsafe { self.hold(block, layout) } {
             self.sweep_if_due();
         }

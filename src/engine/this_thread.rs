@@ -34,7 +34,8 @@ pub(crate) fn change_context(change: impl FnOnce(&mut Context)) -> Context {
     })
 }
 
-/// Swaps the stack and size of the first block that the thread has tracked.
+/// Sets the stack and size that are remembered as the thread's first tracked block, and returns the previous
+/// ones. `forbid_allocs` uses this.
 pub(crate) fn replace_first(first: Option<(&'static StackNode, usize)>) -> Option<(&'static StackNode, usize)> {
     thread_state::with(|state| state.first.replace(first))
 }

@@ -70,13 +70,13 @@ struct Known {
     peak_bytes_in_use: i64,
     #[prost(int64, tag = "4")]
     largest_alloc_size: i64,
-    /// As bits, so that a negative zero is written as other encoders write it.
+    /// The float is kept as its bits, so that a negative zero is written as other encoders write it.
     #[prost(fixed32, tag = "5")]
     fragmentation_metric: u32,
 }
 
 impl From<Stats> for MemAllocatorStats {
-    /// With no fragmentation figure.
+    /// Converts the counters, and leaves the fragmentation figure out.
     fn from(stats: Stats) -> Self {
         let signed = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
         Self::default()

@@ -30,7 +30,7 @@ pub(super) struct Group {
     pub(super) own: Amount,
     /// The group's blocks, and those of all groups below it.
     pub(super) total: Amount,
-    /// Largest first.
+    /// The groups directly below this one, largest first.
     pub(super) children: Vec<u32>,
 }
 

@@ -59,7 +59,7 @@ pub(super) fn statics_of(module: &ModuleData) -> Vec<Range<usize>> {
 
 struct Finder<'a> {
     blocks: &'a Blocks,
-    /// By a key that is unique, which a root's name need not be.
+    /// The roots found so far, by a unique key. Two roots may have the same name.
     roots: IndexMap<String, Root>,
     /// The process's writable mappings, in order of address.
     mappings: Vec<Range<usize>>,

@@ -47,7 +47,7 @@ pub(super) fn summarise(guard: &RecursionGuard, graph: &Graph, root_nodes: &[Roo
                 heads.extend(group.children.iter().map(|&child| (Some(place.clone()), child)))
             }
             Some(_) => heads.push((None, index)),
-            // Only the top dominates this block, so several roots share it.
+            // No single root dominates this block, so several roots share it.
             None => {
                 let one = &paths.path(nearest.group_of[group.node as usize]).0[0];
                 heads.push((Some(Holder::root(format!("shared by {} and others", one.name))), index));

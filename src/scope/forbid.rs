@@ -5,7 +5,7 @@ use crate::engine::{StackNode, this_thread};
 use crate::symbols::Stack;
 use crate::text::{self, Bytes, Count, Lines};
 
-/// While it lives, this thread tracks every block.
+/// While a value of this type exists, this thread tracks every block.
 pub(crate) struct TrackThread(bool);
 
 impl TrackThread {

@@ -28,7 +28,7 @@ pub(crate) type Resolve = Option<fn(&RecursionGuard, &[u64]) -> Vec<Call>>;
 impl Symbols {
     #[inline]
     pub(crate) fn resolver(self) -> Resolve {
-        // Only on Linux are the modules known that a later reader needs.
+        // A later reader needs the list of loaded modules, which is known only on Linux.
         (self == Self::Resolve || !cfg!(all(target_os = "linux", not(miri)))).then_some(process::resolve)
     }
 }

@@ -14,7 +14,7 @@ pub(crate) enum Origin {
     Std,
     Heaptally,
     Dependency,
-    /// The package that is_declaring_file the allocator.
+    /// The package that declares the allocator.
     RootPackage,
     /// Any other Rust source: the rest of the workspace, and path dependencies.
     Workspace,

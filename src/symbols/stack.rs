@@ -28,7 +28,7 @@ pub(crate) struct Stack {
 
 #[derive(Default)]
 struct Resolved {
-    /// Without the allocator's own frames.
+    /// The resolved frames, innermost first, without the allocator's own.
     frames: Vec<Frame>,
     /// The index of the innermost frame in the user's code.
     location: Option<usize>,

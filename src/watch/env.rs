@@ -8,7 +8,7 @@ use crate::engine::{RecursionGuard, guarded};
 use crate::model::Sampling;
 use crate::{allocator, capture, owners, symbols, sys};
 
-/// Whether the variables leave out all that needs symbols in the process. The linker then drops that code,
+/// Whether this build ignores the variables that need symbols in the process. The linker then drops that code,
 /// unless the program calls it.
 const IS_LEAN: bool = cfg!(all(feature = "record-lean", not(feature = "record")));
 

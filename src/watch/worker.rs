@@ -52,7 +52,8 @@ pub(super) struct Worker {
 #[derive(Clone, Copy)]
 pub(super) struct Role {
     pub(super) name: &'static CStr,
-    /// If not, the thread holds none of the program's blocks, and retainers scans skip it.
+    /// Whether the thread calls the program's code. If it does not, it holds none of the program's blocks, and
+    /// retainers scans skip it.
     pub(super) runs_program_code: bool,
 }
 

@@ -72,7 +72,7 @@ impl Args {
                 Long("exact") => args.exact = true,
                 Long("skip") => args.skipped.push(parser.value()?.string()?),
                 Long("ignored") => args.only_ignored = true,
-                // What the standard harness takes, and changes nothing here.
+                // These are flags of the standard test harness. They are accepted and ignored.
                 Long("nocapture" | "no-capture" | "show-output" | "include-ignored" | "quiet") | Short('q') => {}
                 Long("format" | "color" | "test-threads") | Short('Z') => drop(parser.value()?),
                 Value(filter) => args.filters.push(filter.string()?),

@@ -84,7 +84,7 @@ impl Measured {
         for site in Site::by_line(sites) {
             let (line, share) = (site.stack.line(), self.shares.entry(key(site.headline())).or_default());
             share.figures[metric as usize] += figure(&site) as u64;
-            // A site with live blocks can name its tensors.
+            // Prefer the site that has live blocks, since only that one knows its tensor labels.
             if !site.tensors().is_empty() || !share.lines.contains_key(&line) {
                 share.lines.insert(line, site);
             }
@@ -128,7 +128,7 @@ fn with_set_up(guard: &RecursionGuard, case: &mut Runner<'_>, measure: &mut dyn 
 fn key(frame: Option<&Frame>) -> SiteKey {
     const MAX_CHARS: usize = 100;
     let file = frame.and_then(Frame::short_file).unwrap_or_default().replace('\\', "/");
-    // Outside the workspace, the path from the package's folder on.
+    // For a file outside the workspace, keep only the part of the path from its package's folder on.
     let start = file.rfind("/src/").or(file.rfind('/')).and_then(|end| file[..end].rfind('/')).map_or(0, |at| at + 1);
     let code = frame.and_then(|frame| frame.source().or_else(|| frame.function().map(str::to_owned)));
     let words = code.as_deref().unwrap_or("(unknown)").split_whitespace().collect::<Vec<&str>>().join(" ");

@@ -121,7 +121,7 @@ pub(super) fn markdown(results: &Results, notes: &[String]) -> String {
     lines.insert(1, "|---|--:|--:|--:|--:|---|".to_owned());
     lines.extend(curve_lines(results).map(|line| format!("\n{}", escape(&line))));
     for note in notes {
-        // Longer than any run of backticks in the user's source.
+        // The code fence must be longer than any run of backticks in the user's source.
         let fence = "`".repeat(3 + note.split(|c| c != '`').map(str::len).max().unwrap_or(0).saturating_sub(2));
         lines.push(format!("\n{fence}text\n{note}\n{fence}"));
     }

@@ -134,7 +134,7 @@ fn sort(table: &mut Table, next: &mut isize) {
 }
 
 fn replace_file(path: &Path, text: &str) -> io::Result<()> {
-    // A link is followed, and not replaced.
+    // If the path is a symbolic link, replace its target and keep the link.
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
     crate::sys::file::replace_file(&path, true, |file| file.write_all(text.as_bytes())).map(drop)

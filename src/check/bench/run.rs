@@ -183,7 +183,7 @@ fn accepted(results: &Results) -> Section {
     let mut accepted = Section::default();
     for outcome in &results.outcomes {
         let now = outcome.now.figures();
-        // Noise alone is no reason to touch a file that is in git.
+        // Keep the old figures if they differ only by noise, since the file is in git.
         let is_noise = outcome.baseline.as_ref().is_some_and(|then| {
             (now.varies() || then.varies()) && now.totals.iter().zip(then.totals).all(|(now, then)| now.overlaps(then))
         });

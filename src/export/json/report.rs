@@ -45,7 +45,7 @@ fn site_json(site: &Site) -> Value {
     })
 }
 
-/// As in a `heaptally-report` document.
+/// A suspect serialises as it appears in a `heaptally-report` document.
 impl Serialize for Suspect {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (rate, external) = (self.bytes_per_second(), self.is_external());
@@ -54,7 +54,7 @@ impl Serialize for Suspect {
     }
 }
 
-/// As in a `heaptally-report` document, with the whole stack.
+/// A site serialises as it appears in a `heaptally-report` document, with its whole stack.
 impl Serialize for Site {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         guarded(|_| site_json(self)).serialize(serializer)

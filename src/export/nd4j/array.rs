@@ -78,7 +78,7 @@ impl From<f64> for Array {
 }
 
 impl From<Numbers> for Array {
-    /// With one dimension.
+    /// Makes an array of one dimension.
     fn from(values: Numbers) -> Self {
         Self { shape: vec![values.len()], values }
     }

@@ -3,7 +3,7 @@
 use super::{Bins, HardwareState, Histogram, Numbers};
 
 impl From<&crate::model::Histogram> for Histogram {
-    /// With a custom bin for each bucket in use.
+    /// Converts a histogram, with one custom bin for each bucket in use.
     fn from(histogram: &crate::model::Histogram) -> Self {
         let bin = |(range, count): (std::ops::RangeInclusive<u64>, f64)| {
             ((*range.start() as f64, *range.end() as f64 + 1.0), count)

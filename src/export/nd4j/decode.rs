@@ -8,7 +8,7 @@ use super::{
     SummaryStatistics, VarType, Variable,
 };
 
-/// `None` for the marker.
+/// Decodes a static frame. Returns `None` for the marker that ends the static block.
 pub(super) fn info(header: &[u8], content: &[u8]) -> Decoded<Option<Info>> {
     let buffer = Buffer::new(content);
     Ok(Some(match Buffer::new(header).root()?.number(0)? {

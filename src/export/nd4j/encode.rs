@@ -68,7 +68,7 @@ pub(super) fn event_header(event_type: i8, name_index: i32, stamp: &Stamp) -> Bu
 
 pub(super) fn content(content: &Content) -> Built<Vec<u8>> {
     if let Content::Other(event_type, bytes) = content {
-        // What the reader would refuse must not get into the file.
+        // Decode the frame once, so that nothing that our reader would refuse gets into the file.
         super::decode::event(0, &event_header(*event_type, 0, &Stamp::now(0, 0))?, bytes)
             .map_err(WriteError::Unreadable)?;
         return Ok(bytes.clone());

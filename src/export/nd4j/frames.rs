@@ -17,7 +17,7 @@ pub(super) const MAX_CONTENT: usize = 1 << 30;
 pub struct End {
     /// The offset after the last whole frame that was read.
     pub offset: u64,
-    /// The bytes there of a frame that is not whole: its writer is at work, or was killed.
+    /// How many bytes of an incomplete frame follow `offset`. Its writer is still at work, or was killed.
     pub torn_bytes: u64,
 }
 
@@ -39,7 +39,7 @@ pub struct StaticBlock {
 pub struct Events {
     /// Those frames, in order.
     pub events: Vec<Event>,
-    /// Where to go on from. It is zero while the log has no marker.
+    /// Where the next read should start. The offset is zero while the log has no marker.
     pub end: End,
 }
 

@@ -41,7 +41,7 @@ pub struct Timeline(Arc<GuardedMutex<State>>);
 struct State {
     /// Time zero, on the clock of `sys::now`.
     zero: u64,
-    /// Counts the calls to `start`.
+    /// How many times `start` has been called. A `Node` from before the last call must not end a later node.
     epoch: u64,
     /// The open nodes. Each has a token that identifies its `Scope` in the starting thread's `SCOPES`.
     open: BTreeMap<usize, (Trace, Arc<()>)>,

@@ -99,7 +99,7 @@ fn accept(guard: &RecursionGuard, listener: TcpListener, address: SocketAddr, st
             return;
         }
         let Ok((stream, _)) = accepted else {
-            // Out of descriptors, most likely.
+            // `accept` most likely failed for lack of file descriptors, so wait for some to be closed.
             thread::sleep(Duration::from_millis(100));
             continue;
         };

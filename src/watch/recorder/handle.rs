@@ -137,7 +137,8 @@ extern "C" fn finish_all() {
 struct Shared {
     options: Options,
     path: PathBuf,
-    /// A forked child may find this locked for good, and never touches it.
+    /// The run of the process that started the recorder. A forked child may inherit this mutex locked, so it
+    /// never touches it.
     run: Arc<GuardedMutex<Run>>,
     worker: Worker,
     /// A forked child's own run, with its process id. Locked only inside `without_fork`.

@@ -88,7 +88,7 @@ impl Stack {
     /// The word `offset` bytes below `frame`, which is at most `self.end`.
     #[inline(always)]
     fn read(&self, frame: usize, offset: u16) -> Option<usize> {
-        // SAFETY: the test puts the word between `self.start` and `frame`.
+        // SAFETY: the condition puts the word between `self.start` and `frame`, which is within this stack.
         (offset >= 8 && usize::from(offset) <= frame - self.start).then(|| unsafe { load(frame - usize::from(offset)) })
     }
 
@@ -97,7 +97,8 @@ impl Stack {
     #[inline(always)]
     fn matches(&self, first: usize, node: &StackNode) -> bool {
         let address = |offset: u16| first + 8 * usize::from(offset);
-        // SAFETY: `first` has been read, and the offsets rise from it to the top, tested below.
+        // SAFETY: the word at `first` has been read already, and the offsets rise from there. The closure runs
+        // only after the last offset was found to be the stack's top.
         let matches = |(&offset, &code): (&u16, &u64)| unsafe { load(address(offset)) } as u64 == code;
         node.offsets.last().is_some_and(|&top| address(top) == self.end)
             && node.offsets.iter().zip(node.addresses).all(matches)
