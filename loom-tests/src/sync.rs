@@ -9,6 +9,18 @@ pub(crate) use loom::sync::atomic::{AtomicI64, AtomicU8, AtomicU64, AtomicUsize}
 pub(crate) const FILTER_CELLS: usize = 2;
 pub(crate) const SHARDS: usize = 1;
 
+pub(crate) struct FilterCells([AtomicU8; FILTER_CELLS]);
+
+impl FilterCells {
+    pub(crate) fn new() -> Self {
+        Self(std::array::from_fn(|_| AtomicU8::new(0)))
+    }
+
+    pub(crate) fn at(&self, index: usize) -> &AtomicU8 {
+        &self.0[index]
+    }
+}
+
 macro_rules! const_fn {
     ($($item:tt)*) => { $($item)* };
 }

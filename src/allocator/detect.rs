@@ -77,7 +77,7 @@ pub(crate) fn step_aside_if_bypassed(_: &RecursionGuard) {
     }
 }
 
-/// Whether a [`Tally`] is the global allocator. If none is, nothing is counted.
+/// Whether a [`Tally`](crate::Tally) is the global allocator. If none is, nothing is counted.
 ///
 /// ```
 /// heaptally::install!();

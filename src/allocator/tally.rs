@@ -131,6 +131,7 @@ impl<A: GlobalAlloc> Tally<A> {
     #[inline(never)]
     unsafe fn alloc_cold<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
         if let Some(other) = uncounted_allocator(engine::is_guarded()) {
+            // This is how `global_tally` learns which `Tally` is installed.
             SEEN.set((!IS_BYPASSED.load(Relaxed)).then(|| (this.setup, std::ptr::from_ref(&this.setup).addr())));
             // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
             return unsafe { if ZEROED { other.alloc_zeroed(layout) } else { other.alloc(layout) } };
@@ -139,7 +140,7 @@ impl<A: GlobalAlloc> Tally<A> {
         let block =
             unsafe { this.quarantine().map_or_else(|| this.alloc_inner::<ZEROED>(layout), |it| it.alloc(layout)) };
         if !block.is_null() {
-            hooks::on_alloc(block.addr(), layout.size(), false, Boundary::at(&block));
+            hooks::on_alloc(block.addr(), layout.size(), /* is_counted */ false, Boundary::at(&block));
         }
         block
     }
@@ -199,7 +200,7 @@ fn uncounted_allocator(is_internal: bool) -> Option<&'static dyn GlobalAlloc> {
 #[cold]
 #[inline(never)]
 fn sample_or_flush(block: *mut u8, size: usize) -> *mut u8 {
-    hooks::on_alloc(block.addr(), size, true, Boundary::at(&block));
+    hooks::on_alloc(block.addr(), size, /* is_counted */ true, Boundary::at(&block));
     // This hides from the optimiser that the argument is returned. Otherwise callers would keep a copy across
     // the call, in a register that the hot path would have to save.
     black_box(block)

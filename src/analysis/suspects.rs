@@ -7,7 +7,8 @@
 //! at random, and would hide a leak or fake one. Three rises in a row make a suspect.
 //!
 //! The *live* trend has all blocks. It catches a buffer that is replaced by a larger one at every step, and so is
-//! never old enough for the first trend. Since it includes temporaries, it takes six rises.
+//! never old enough for the first trend. Since it includes temporaries, it takes six rises, or three if the line
+//! shows no sign of temporaries.
 
 use std::sync::Arc;
 
@@ -102,22 +103,23 @@ impl LineHistories {
     /// Adds a reading to each line's trends, from the buffers that are live at `time`, and updates its rate.
     fn push(&mut self, time: u64, buffers: &[Buffer]) {
         let seconds = |time: u64| time as f64 / 1e9;
-        let [previous, before] = self.times;
+        let [one_ago, two_ago] = self.times;
         let sizes = self.sizes_by_line(buffers);
         for line in sizes.keys() {
             self.lines.entry(line.clone()).or_insert_with(|| {
                 // A new line held nothing at the previous snapshot, which counts as its first reading.
                 let mut history = LineHistory::default();
-                previous.inspect(|&time| history.live.push(seconds(time), Sum::default(), 0.0));
+                one_ago.inspect(|&time| history.live.push(seconds(time), Sum::default(), 0.0));
                 history
             });
         }
 
         self.lines.retain(|line, history| {
-            let [live, lasting, older] = sizes.get(line).copied().unwrap_or_default();
+            let [live, lasting, lasting_twice] = sizes.get(line).copied().unwrap_or_default();
             history.live.push(seconds(time), live, lasting.variance);
-            if let Some(previous) = previous {
-                history.lasting.push(seconds(previous), lasting, if before.is_some() { older.variance } else { 0.0 });
+            if let Some(one_ago) = one_ago {
+                // These blocks were all live at the previous snapshot, so the reading is dated then.
+                history.lasting.push(seconds(one_ago), lasting, two_ago.map_or(0.0, |_| lasting_twice.variance));
             }
             // If the lasting bytes have fallen and the live bytes never have, old blocks were replaced by larger
             // ones, as when a vector doubles. Temporaries would have made the live bytes fall, so three rises
@@ -128,7 +130,7 @@ impl LineHistories {
             // Forget a line that has held nothing for a while.
             !history.live.is_empty_for(8)
         });
-        self.times = [Some(time), previous];
+        self.times = [Some(time), one_ago];
     }
 
     /// Makes suspects of the `sites` whose lines are growing.

@@ -1,9 +1,10 @@
 //! Decides whether a series of sizes keeps growing.
 //!
 //! The end of the series is cut into a few intervals of equal length. The series *keeps growing* if each interval
-//! gains at least two standard errors, all of them together gain 3.5, and the gain is more than twice the largest
-//! fall that the series has ever shown. A cache that has filled up fails in the last interval. Sampling noise
-//! fails on the standard errors, and a size that goes up and down fails on its falls.
+//! gains at least two standard errors, all of them together gain 3.5 standard errors, and the gain after the
+//! first interval is more than twice the largest fall that the series has ever shown. A cache that has filled up
+//! fails in the last interval. Sampling noise fails on the standard errors, and a size that goes up and down
+//! fails on its falls.
 //!
 //! Intervals of all lengths are tried, so a slow leak is found once it has run long enough. A size that rises in
 //! ever rarer steps, like a vector that doubles, is judged on those steps instead. Old readings are thinned out,
@@ -44,7 +45,8 @@ fn exceeds(gain: Sum, errors: f64) -> bool {
 pub(super) struct Trend {
     /// The readings, with older ones thinned out.
     points: Vec<Point>,
-    /// The readings at which the size rose since it last fell, after the reading that it rose from.
+    /// The reading at the last fall, or else the first reading, and then each reading at which the size rose.
+    /// Only the last `MAX_STEPS` are kept.
     steps: Vec<Point>,
     /// The largest drop from one reading to the next, in bytes.
     largest_fall: f64,

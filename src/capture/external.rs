@@ -30,7 +30,8 @@ struct Registered {
 fn with_registered<R>(access: impl FnOnce(&mut Registered) -> R) -> R {
     static REGISTERED: Mutex<Registered> =
         Mutex::new(Registered { last_id: 0, live: [const { BTreeMap::new() }; 2], devices: BTreeMap::new() });
-    engine::without_fork_briefly(|| access(&mut sys::lock(&REGISTERED)))
+    // On some platforms a `Mutex` allocates when it is first locked, so even a call that only frees needs the guard.
+    engine::guarded(|_| engine::without_fork_briefly(|| access(&mut sys::lock(&REGISTERED))))
 }
 
 /// Returns the id to pass to [`unregister`].
@@ -62,7 +63,6 @@ pub(crate) fn register(
     })
 }
 
-/// This only frees, so it needs no recursion guard.
 pub(crate) fn unregister(kind: ExternalKind, id: usize) {
     with_registered(|registered| {
         let block = registered.live[kind as usize].remove(&id).filter(|_| kind == ExternalKind::Buffer)?;

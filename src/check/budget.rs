@@ -9,7 +9,8 @@ use crate::scope::Usage;
 use crate::text::{Bytes, Count, EstimatedBytes, Lines};
 use crate::{capture, symbols};
 
-/// Runs `work` as the program's own code, and returns what all threads allocated meanwhile. It resets the process's peak.
+/// Resets the process's peak, runs `work` outside the recursion guard so that its allocations count, and returns
+/// what all threads allocated meanwhile.
 pub(super) fn measure_process(guard: &RecursionGuard, work: &mut dyn FnMut()) -> Usage {
     capture::reset_peak();
     DISCARDED_PEAK.store(0, Relaxed);

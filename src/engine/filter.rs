@@ -14,7 +14,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::sync::{AtomicBool, AtomicU8, FILTER_CELLS, array_of, const_fn, global};
+use super::sync::{AtomicBool, AtomicU8, FILTER_CELLS, FilterCells, array_of, const_fn, global};
 
 const CELL_SHIFT: u32 = 11;
 /// The bit that marks the arena's addresses.
@@ -26,7 +26,7 @@ const PAGE: usize = 4096;
 global! { pub(crate) static FILTER: Filter = Filter::new(); }
 
 pub(crate) struct Filter {
-    cells: [AtomicU8; FILTER_CELLS],
+    cells: FilterCells,
     /// Which pages of `cells` have been written, and so take up memory.
     touched: [AtomicBool; FILTER_CELLS.div_ceil(PAGE)],
 }
@@ -35,7 +35,7 @@ impl Filter {
     const_fn! {
         pub(super) fn new() -> Self {
             Self {
-                cells: array_of![AtomicU8::new(0); FILTER_CELLS],
+                cells: FilterCells::new(),
                 touched: array_of![AtomicBool::new(false); FILTER_CELLS.div_ceil(PAGE)],
             }
         }
@@ -48,7 +48,7 @@ impl Filter {
 
     #[inline(always)]
     fn load(&self, address: usize) -> u8 {
-        self.cells[Self::index(address)].load(Relaxed)
+        self.cells.at(Self::index(address)).load(Relaxed)
     }
 
     /// True if the block at `address` is surely neither tracked nor ours.
@@ -73,7 +73,7 @@ impl Filter {
         if !self.touched[index / PAGE].load(Relaxed) {
             self.touched[index / PAGE].store(true, Relaxed);
         }
-        &self.cells[index]
+        self.cells.at(index)
     }
 
     /// Counts a tracked block, and returns false if its cell is full. As for `decrement`, the caller holds the
@@ -94,7 +94,7 @@ impl Filter {
 
     #[inline]
     pub(super) fn decrement(&self, address: usize) {
-        self.cells[Self::index(address)].fetch_sub(1, Relaxed);
+        self.cells.at(Self::index(address)).fetch_sub(1, Relaxed);
     }
 
     /// Marks `len` bytes as the arena's. A mark is never cleared, since a stale one only sends a free to the cold

@@ -6,8 +6,8 @@
 //!
 //! The guard is entered where control passes from the program to heaptally: in a public function, or in one of
 //! the helpers [`Lazy`], [`GuardedMutex`], `text::show`, `export::emit` and `watch::worker::spawn`. A function
-//! that allocates for other modules takes a `&RecursionGuard` and does not enter the guard itself, which
-//! `tests/layout` checks. So it cannot be called from outside one.
+//! that starts work for another module takes a `&RecursionGuard`, so it cannot be called from outside one. It
+//! does not enter the guard itself, which `tests/layout` checks. Small helpers rely on their caller.
 
 use std::hint::black_box;
 use std::marker::PhantomData;

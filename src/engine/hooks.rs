@@ -34,6 +34,7 @@ fn on_new_block(address: usize, size: usize, event: Event, label: Option<Arc<Lab
     let mut time = None;
     if outcome.weight.is_some() || label.is_some() {
         let block = LiveBlock::here(size, outcome.weight.unwrap_or(0.0), label, boundary);
+        // `forbid_allocs` reports the first block that the thread tracks.
         thread_state::with(|state| state.first.set(state.first.get().or(Some((block.stack, size)))));
         if let Some(weight) = outcome.weight {
             block.stack.count(size, weight);
@@ -42,6 +43,7 @@ fn on_new_block(address: usize, size: usize, event: Event, label: Option<Arc<Lab
         time = Some(block.born);
         track::insert(Entry { address, epoch: TABLE.epoch(), value: block });
     } else if early::note(address, size) {
+        // The process's first few blocks are noted for retainers scans, so the next call must come here too.
         slot.cold.with(|_| slot.force_cold_path());
     }
     // This comes after the insertion, so that the block that sets a new peak is part of that peak.

@@ -9,6 +9,8 @@
 //! and weight 16.5. The gaps between points are random because a fixed stride would hit the same line of a
 //! periodic loop every time.
 //!
+//! So a *rate* here is the mean gap in bytes, and a higher rate gives fewer samples.
+//!
 //! Each tracked block keeps the weight that it was picked with, so the rate may change at any time.
 
 /// Blocks of this size and more are always tracked.

@@ -7,6 +7,22 @@ pub(super) use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, A
 /// Cells in the filter: at 2 KiB each, addresses wrap after 32 GiB.
 pub(super) const FILTER_CELLS: usize = if usize::BITS < 64 { 1 << 21 } else { 1 << 24 };
 
+/// The filter's cells. They are in a `MaybeUninit` because the compiler checks each element of a plain array in a
+/// static, which would add about ten seconds to every user's build.
+pub(super) struct FilterCells(std::mem::MaybeUninit<[AtomicU8; FILTER_CELLS]>);
+
+impl FilterCells {
+    pub(super) const fn new() -> Self {
+        Self(std::mem::MaybeUninit::zeroed())
+    }
+
+    #[inline(always)]
+    pub(super) fn at(&self, index: usize) -> &AtomicU8 {
+        // SAFETY: `new` fills the array with zeros, and zero is a valid `AtomicU8`.
+        unsafe { &self.0.assume_init_ref()[index] }
+    }
+}
+
 /// How many independently locked shards the table of tracked blocks has.
 pub(super) const SHARDS: usize = 128;
 

@@ -11,26 +11,26 @@ use crate::engine::buckets::{WEIGHT_UNIT, bucket_of, bucket_range};
 /// Each sample counts for the blocks that it stands for, so small blocks are
 /// not outweighed by large ones, which are sampled more often.
 #[derive(Clone)]
-pub struct Histogram {
-    /// The index and the weight of each bucket in use, in rising order. A weight is in units of `1 / WEIGHT_UNIT`.
-    buckets: Vec<(usize, u64)>,
-}
+pub struct Histogram(Vec<Bucket>);
+
+/// The index of a bucket in use, and its weight in units of `1 / WEIGHT_UNIT`. A histogram has them in rising order.
+type Bucket = (usize, u64);
 
 impl Histogram {
     /// From values and their weights in units of `1 / WEIGHT_UNIT`.
     pub(crate) fn from_units(_: &RecursionGuard, values: impl Iterator<Item = (u64, u64)>) -> Self {
-        let mut buckets: Vec<(usize, u64)> = Vec::new();
+        let mut buckets: Vec<Bucket> = Vec::new();
         for (value, units) in values.filter(|&(_, units)| units > 0) {
             match buckets.binary_search_by_key(&bucket_of(value), |&(bucket, _)| bucket) {
                 Ok(index) => buckets[index].1 = buckets[index].1.saturating_add(units),
                 Err(index) => buckets.insert(index, (bucket_of(value), units)),
             }
         }
-        Self { buckets }
+        Self(buckets)
     }
 
     fn total(&self) -> u64 {
-        self.buckets.iter().fold(0, |sum, &(_, units)| sum.saturating_add(units))
+        self.0.iter().fold(0, |sum, &(_, units)| sum.saturating_add(units))
     }
 
     pub(crate) fn from_weights(guard: &RecursionGuard, values: impl Iterator<Item = (u64, f64)>) -> Self {
@@ -46,7 +46,7 @@ impl Histogram {
     /// `None` if the histogram is empty.
     pub fn quantile(&self, quantile: f64) -> Option<u64> {
         let mut rest = ((quantile.clamp(0.0, 1.0) * self.total() as f64).ceil() as u64).min(self.total());
-        let (bucket, _) = self.buckets.iter().find(|&&(_, units)| {
+        let (bucket, _) = self.0.iter().find(|&&(_, units)| {
             rest = rest.saturating_sub(units);
             rest == 0
         })?;
@@ -55,7 +55,7 @@ impl Histogram {
 
     /// The buckets that hold anything, in rising order, with the estimated blocks in each.
     pub fn buckets(&self) -> impl Iterator<Item = (RangeInclusive<u64>, f64)> {
-        self.buckets.iter().map(|&(bucket, units)| (bucket_range(bucket), units as f64 / WEIGHT_UNIT as f64))
+        self.0.iter().map(|&(bucket, units)| (bucket_range(bucket), units as f64 / WEIGHT_UNIT as f64))
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Retainers(pub(crate) Arc<Found>);
 
 #[derive(Default)]
 pub(crate) struct Found {
-    /// When the blocks were listed, on the clock of `sys::now`.
+    /// When the scan listed the blocks, in nanoseconds on the clock of `sys::now`.
     #[cfg_attr(not(feature = "record-lean"), allow(dead_code))]
     pub(crate) time: u64,
     pub(crate) owners: Vec<Owner>,

@@ -1,5 +1,5 @@
-//! Decides from a frame's source path whether it is the user's code, a dependency, the standard library or
-//! heaptally.
+//! Decides whether a frame is the user's code, a dependency, the standard library or heaptally. It goes by the
+//! frame's source path, or else by its function's crate.
 
 use std::collections::HashMap;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Writes files atomically, so that no reader sees half of one.
+//! Writes files atomically, so that no reader sees half of one. Allocates.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};

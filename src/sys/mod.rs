@@ -1,7 +1,7 @@
 //! All talk with the operating system.
 //!
-//! `linux` and `portable` offer the same functions. A function whose comment says "Allocates" uses the global
-//! allocator. No other does, so the engine may call the others from inside the allocator.
+//! `linux` and `portable` offer the same functions. A function or file whose comment says "Allocates" uses the
+//! global allocator. No other does, so the engine may call the others from inside the allocator.
 
 #[cfg(feature = "record-lean")]
 pub(crate) mod cgroup;

@@ -69,7 +69,7 @@ fn handle(signal: i32) -> Result<(), SignalError> {
     Err(SignalError::NotUnix(signal))
 }
 
-/// The number of a signal named as `USR2`, `SIGUSR2` or `12`.
+/// The number of a signal named as `USR2`, `SIGUSR2` or `12`. Allocates.
 pub(crate) fn signal_number(name: &str) -> Option<i32> {
     let name = name.to_ascii_uppercase();
     let name = name.trim_start_matches("SIG");

@@ -32,8 +32,9 @@ pub trait Tensor {
     }
 }
 
-/// A tensor's block and description. Start from the [`Tensor::storage`] of
-/// the `Vec` or boxed slice that owns the block, or else from [`of_block`](Self::of_block).
+/// A tensor's heap block, with its shape, element type and device. To get one, call [`Tensor::storage`] on the
+/// `Vec` or boxed slice that owns the block, or [`of_block`](Self::of_block) if you have only a slice. Then set
+/// the rest with the methods below.
 #[derive(Clone, Debug)]
 pub struct Storage {
     pub(super) address: usize,

@@ -1,4 +1,4 @@
-//! The periodic lifetime logger.
+//! The logger, which reports on the live heap at a fixed period.
 
 use std::io;
 use std::ops::Range;
@@ -46,7 +46,8 @@ impl Logger {
     /// Keeps only these buffers in the age bins and the details. Totals and
     /// suspects are always those of the whole heap.
     pub fn filter(self, filter: impl Fn(&Buffer) -> bool + Send + 'static) -> Self {
-        self.reporter.with(|reporter, _| reporter.filter = Some(Box::new(filter)));
+        // An earlier filter is the program's value, so it is dropped outside the recursion guard.
+        drop(self.reporter.with(|reporter, _| reporter.filter.replace(Box::new(filter))));
         self
     }
 

@@ -1,12 +1,12 @@
 //! No public call changes the program's figures, whether it succeeds or fails.
 
 use std::hint::black_box;
-use std::io::{Write, sink};
+use std::io::{self, Read, Seek, SeekFrom, Write, sink};
 use std::time::Duration;
 
 use heaptally::export::metrics::{self, Dialect};
 use heaptally::export::recording::Recording;
-use heaptally::export::{Measure, Profile, SymbolStore, Symbols};
+use heaptally::export::{Measure, Profile, SymbolStore, Symbols, nd4j};
 use heaptally::tensor::{self, External, Handle, Timeline};
 use heaptally::{Logger, Recorder, Site, Snapshot};
 
@@ -14,7 +14,7 @@ use crate::common::Case;
 use crate::common::project::scratch;
 use crate::{block, cases, fixture};
 
-pub const CASES: &[Case] = cases![values_and_their_text, files_and_threads];
+pub const CASES: &[Case] = cases![values_and_their_text, files_and_threads, the_programs_own_destructors_do_count];
 
 /// Defines a variable for each call, and then fails with the calls that moved a counter.
 macro_rules! uncounted {
@@ -22,6 +22,7 @@ macro_rules! uncounted {
         let mut counted = Vec::with_capacity(100);
         $(
             let before = heaptally::stats();
+            #[allow(clippy::let_unit_value, reason = "some of the calls return nothing")]
             let $name = black_box($call);
             if heaptally::stats() != before {
                 counted.push(stringify!($call));
@@ -35,6 +36,7 @@ fn values_and_their_text() {
     let (kept, json) = (block!(1 << 20), fixture("json-v1/snapshot.json"));
     uncounted! {
         _ = heaptally::set_user_crates(["formats"]);
+        _ = heaptally::reset_peak();
         empty = heaptally::snapshot();
         _ = heaptally::tag("a new tag", || tensor::label(&kept, "kept"));
         _guards = (External::new("gpu", 4096, "weights"), Handle::new("options"));
@@ -79,4 +81,36 @@ fn files_and_threads() {
         _ = (recording.trend(&mut symbols).unwrap(), recording.scans().count());
         _ = Recording::open(&folder).unwrap_err();
     }
+}
+
+/// An empty file whose destructor allocates once.
+struct Allocating;
+
+impl Drop for Allocating {
+    fn drop(&mut self) {
+        drop(block!(10));
+    }
+}
+
+impl Read for Allocating {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Ok(0)
+    }
+}
+
+impl Seek for Allocating {
+    fn seek(&mut self, _: SeekFrom) -> io::Result<u64> {
+        Ok(0)
+    }
+}
+
+fn the_programs_own_destructors_do_count() {
+    let allocations = |call: fn()| heaptally::measure(call).1.num_allocs;
+    assert_eq!(allocations(|| drop(nd4j::read_static(Allocating))), 1);
+    assert_eq!(allocations(|| drop(nd4j::read_events(Allocating, 0))), 1);
+    let replace_filter = || {
+        let captured = Allocating;
+        Logger::every(Duration::from_secs(1)).filter(move |_| size_of_val(&captured) == 0).filter(|_| true);
+    };
+    assert_eq!(allocations(replace_filter), 1);
 }

@@ -119,8 +119,8 @@ impl Measured {
     }
 }
 
-/// Runs the case once. Its set-up counts as the program's code. `measure` runs inside the guard, and gets the
-/// part to measure.
+/// Runs the case once. Its set-up runs outside the recursion guard, so those allocations count. `measure` runs
+/// inside the guard, and gets the part of the case to measure.
 fn with_set_up(guard: &RecursionGuard, case: &mut Runner<'_>, measure: &mut dyn FnMut(&mut dyn FnMut())) {
     run_checked_code(guard, &mut || case(&mut |work| guarded(|_| measure(work))));
 }

@@ -109,17 +109,17 @@ impl<'a, R: Read + Seek> Frames<'a, R> {
 ///
 /// # Errors
 /// If a whole frame is damaged, and those of `log`. A last frame that is cut short is no error.
-pub fn read_static(log: impl Read + Seek) -> io::Result<StaticBlock> {
-    guarded(|guard| Frames::new(guard, log, 0)?.static_block())
+pub fn read_static(mut log: impl Read + Seek) -> io::Result<StaticBlock> {
+    guarded(|guard| Frames::new(guard, &mut log, 0)?.static_block())
 }
 
 /// Reads the events from `offset`: zero for all, or the `end.offset` of an earlier call.
 ///
 /// # Errors
 /// As [`read_static`].
-pub fn read_events(log: impl Read + Seek, offset: u64) -> io::Result<Events> {
+pub fn read_events(mut log: impl Read + Seek, offset: u64) -> io::Result<Events> {
     guarded(|guard| {
-        let (mut frames, mut events) = (Frames::new(guard, log, offset)?, Vec::new());
+        let (mut frames, mut events) = (Frames::new(guard, &mut log, offset)?, Vec::new());
         if offset == 0 && !frames.static_block()?.has_marker {
             return Ok(Events { events, end: End { offset: 0, ..frames.end } });
         }

@@ -28,7 +28,7 @@ pub enum Reason {
     Limit,
     /// A signal or [`RecorderHandle::dump`](crate::RecorderHandle::dump) asked for it.
     Request,
-    /// The program exited, or finished the recorder.
+    /// The program exited, or called [`RecorderHandle::finish`](crate::RecorderHandle::finish).
     Exit,
 }
 

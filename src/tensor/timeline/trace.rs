@@ -19,7 +19,7 @@ pub struct Trace {
     pub end: Duration,
     /// The nodes that it waited for.
     pub dependencies: Vec<usize>,
-    /// The thread that started it.
+    /// The thread that started the node, as in [`ThreadStats::id`](crate::ThreadStats::id).
     pub thread_id: u64,
     /// What that thread allocated meanwhile. `None` if the node is open, or
     /// ended on another thread, or heaptally is not the global allocator.

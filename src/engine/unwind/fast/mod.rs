@@ -38,7 +38,7 @@ pub(crate) fn prepare() {
 }
 
 /// The part of the running stack that may be read.
-struct Stack {
+struct StackMemory {
     start: usize,
     end: usize,
     /// The lowest address of the thread's own stack, if that is the one running.
@@ -46,7 +46,7 @@ struct Stack {
     limit: Option<usize>,
 }
 
-impl Stack {
+impl StackMemory {
     #[inline]
     fn above(pointer: usize) -> Self {
         let (low, high) = BOUNDS.get().unwrap_or_else(Self::find_bounds);
@@ -109,11 +109,11 @@ impl Stack {
 /// assembly, where any mapped byte may be read.
 ///
 /// # Safety
-/// The word at `address` lies within a [`Stack`] of the calling thread.
+/// The word at `address` lies within a [`StackMemory`] of the calling thread.
 #[inline(always)]
 unsafe fn load(address: usize) -> usize {
     let word: usize;
-    // SAFETY: all of a `Stack` is mapped.
+    // SAFETY: all of a `StackMemory` is mapped.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
@@ -141,7 +141,7 @@ fn registers() -> (usize, usize, usize) {
 
 /// The unwinder's position on the way up the stack.
 struct Cursor {
-    stack: Stack,
+    stack: StackMemory,
     code: usize,
     stack_pointer: usize,
     frame_pointer: usize,
@@ -185,7 +185,7 @@ impl Cursor {
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn capture(boundary: Boundary) -> Option<&'static StackNode> {
     let (code, stack_pointer, frame_pointer) = registers();
-    let stack = Stack::above(stack_pointer);
+    let stack = StackMemory::above(stack_pointer);
     let mut cursor = Cursor { stack, code, stack_pointer, frame_pointer, return_slot: 0, is_repeatable: false };
     while cursor.step().is_some() {
         if cursor.stack_pointer > boundary.0 {
@@ -230,7 +230,7 @@ fn walk(mut cursor: Cursor, recent: &recent::Set) -> Option<&'static StackNode> 
 /// that is later loaded at the same address does not inherit the rule.
 #[cold]
 #[inline(never)]
-fn find_rule(code: usize, stack: &Stack) -> Option<Rule> {
+fn find_rule(code: usize, stack: &StackMemory) -> Option<Rule> {
     // A return address follows the call, and may lie past its function's end.
     let call = code - 1;
     if !stack.has_room(STACK_TO_WALK) {
