@@ -5,10 +5,6 @@ tools="$PWD/target/tools"
 oldest="$tools/oldest"
 export PATH="$tools/bin:$tools/conda/bin:$PATH" NODE_PATH="$tools/node_modules"
 
-# The tests that repeat for minutes to find flakiness. .ci/long runs them, and .ci/run skips them.
-# shellcheck disable=SC2034
-repeating=(the_table_is_the_same_fifty_times an_unchanged_program_passes_a_hundred_times)
-
 step() {
     printf '\n== [%ss] %s\n' "$SECONDS" "$*"
     "$@"
@@ -53,11 +49,8 @@ install_tools() {
     cp .ci/package.json "$tools"
     npm install --silent --prefix "$tools"
 
-        # Debian's Go is too old to resolve symbols in what lld links.
+    # Debian's Go is too old to resolve symbols in what lld links.
     wanted=(actionlint cargo-deny go-nocgo=1.24.13)
     command -v cargo-nextest >/dev/null || wanted+=(cargo-nextest)
     install_conda "$tools/conda" "${wanted[@]}"
-
-    # The Rust client reads the same cache, but cannot download through a mirror that gives no ETag with a range.
-    hf download --quiet sentence-transformers/all-MiniLM-L6-v2 config.json tokenizer.json model.safetensors
 }

@@ -17,7 +17,7 @@ jobs:
     runs-on: ubuntu-latest
     # The scripts install Debian's tools. The API check reads the JSON of this version's rustdoc.
     container: rust:1.95-bookworm
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2

@@ -11,8 +11,8 @@ use libtest_mimic::{Arguments, Failed, Trial};
 /// Lists functions as cases. `name => needs("Go")` applies a method of [`Case`] to one of them.
 #[macro_export]
 macro_rules! cases {
-    ($($(#[$only:meta])? $case:path $(=> $method:ident($($argument:expr)?))?),* $(,)?) => {
-        const { &[$($(#[$only])? $crate::common::Case::new(stringify!($case), $case)$(.$method($($argument)?))?),*] }
+    ($($(#[$only:meta])? $case:path $(=> $method:ident($($argument:expr)?))*),* $(,)?) => {
+        const { &[$($(#[$only])? $crate::common::Case::new(stringify!($case), $case)$(.$method($($argument)?))*),*] }
     };
 }
 
@@ -21,6 +21,7 @@ pub struct Case {
     name: &'static str,
     body: fn(),
     is_helper: bool,
+    is_long: bool,
     needs: Option<&'static str>,
     also_in: Option<&'static str>,
     not_in: Option<&'static str>,
@@ -28,7 +29,7 @@ pub struct Case {
 
 impl Case {
     pub const fn new(name: &'static str, body: fn()) -> Self {
-        Self { name, body, is_helper: false, needs: None, also_in: None, not_in: None }
+        Self { name, body, is_helper: false, is_long: false, needs: None, also_in: None, not_in: None }
     }
 
     /// The case is no test. Tests start it with [`program`](super::program).
@@ -39,6 +40,11 @@ impl Case {
     /// The case needs `tools` that `.ci/tools.sh` installs, and is listed as ignored.
     pub const fn needs(self, tools: &'static str) -> Self {
         Self { needs: Some(tools), ..self }
+    }
+
+    /// The case repeats for a long time, and is listed as ignored. `.ci/long` runs it.
+    pub const fn long(self) -> Self {
+        Self { is_long: true, ..self }
     }
 
     /// The case also runs in this [optional](Setting::optional) setting.
@@ -100,7 +106,7 @@ pub fn main(groups: &[&'static [Case]], settings: &[Setting]) -> ExitCode {
     for case in cases {
         for &setting in settings.iter().filter(|setting| case.runs_in(setting)) {
             let trial = Trial::test(format!("{}{}", setting.prefix, case.name), move || case.run_in(&setting));
-            trials.push(trial.with_ignored_flag(case.needs.is_some()));
+            trials.push(trial.with_ignored_flag(case.is_long || case.needs.is_some()));
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()

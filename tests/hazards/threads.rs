@@ -14,7 +14,7 @@ pub const CASES: &[Case] = cases![
     threads::allocations_in_thread_local_destructors_are_counted,
     #[cfg(unix)]
     threads::allocations_in_pthread_key_destructors_are_counted,
-    threads::own_memory_is_flat_over_100_000_short_threads => not_in(crate::RETAINERS),
+    threads::own_memory_is_flat_over_100_000_short_threads => long() => not_in(crate::RETAINERS),
     threads::two_thousand_live_threads_count_exactly,
     threads::a_new_mode_holds_on_a_running_worker_at_once,
     threads::a_panic_hook_may_allocate_and_look,

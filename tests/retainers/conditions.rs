@@ -17,7 +17,7 @@ pub const CASES: &[Case] = cases![
     program_late => helper(),
     program_never => helper(),
     a_running_thread_makes_a_loss_unknown,
-    a_thousand_scans_beside_busy_threads,
+    a_thousand_scans_beside_busy_threads => long(),
     what_is_held_back_is_bounded,
     assert_steady_names_the_holder,
     a_sandbox_gives_an_error_and_checks_go_on,
