@@ -137,7 +137,7 @@ fn compare_times(programs: &Programs, peers: &[Peer], workloads: &[&str], rounds
     if peers.len() == PEERS.len() {
         let speed_up =
             |figures: &Vec<Vec<f64>>| ratio(median(figures[PEERS.len() - 1].clone()) / median(figures[2].clone()));
-        row("dhat over Sampling::All", figures.iter().map(speed_up));
+        row("dhat ÷ Sampling::All", figures.iter().map(speed_up));
     }
     println!("\nheaptally's own memory, at most: {:.2} MiB", own_bytes / f64::from(1 << 20));
 }

@@ -59,6 +59,8 @@ pub mod __private {
 /// Runs the guides' examples as doctests.
 #[cfg(doctest)]
 mod guides {
+    #[doc = include_str!("../docs/numbers.md")]
+    struct Numbers;
     #[doc = include_str!("../docs/logger.md")]
     struct Logger;
     #[doc = include_str!("../docs/leak-tests.md")]

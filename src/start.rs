@@ -22,6 +22,6 @@ extern "C" fn start() {
     });
     // A leak test's body runs on a thread of its own. The main thread belongs to the test harness.
     if is_test_child {
-        engine::this_thread::guard_for_good();
+        engine::this_thread::stay_guarded();
     }
 }

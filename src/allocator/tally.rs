@@ -1,7 +1,7 @@
 //! `Tally`, the global allocator.
 //!
-//! The hot path is all here, inlined: it calls the wrapped allocator, and updates the thread's counters. The
-//! `_cold` functions handle every other case, and report it to `engine::hooks`.
+//! The hot path is all here, inlined: it calls the wrapped allocator, and updates the thread's counters.
+//! `sample_or_flush` and the `_cold` functions handle every other case, and report it to `engine::hooks`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::fmt;
@@ -196,7 +196,8 @@ fn uncounted_allocator(is_internal: bool) -> Option<&'static dyn GlobalAlloc> {
     if IS_BYPASSED.load(Relaxed) { Some(&System) } else { is_internal.then_some(&Internal) }
 }
 
-/// The cold path for a block that the hot path has counted, and that passed a sample point or the flush limit.
+/// The cold path for a block that is already counted. The block may be sampled, or the thread's counts may be due
+/// to be added to the process-wide total.
 #[cold]
 #[inline(never)]
 fn sample_or_flush(block: *mut u8, size: usize) -> *mut u8 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Suspect;
 use crate::model::{Buffer, DeviceTotal, Estimate, Fragmentation, Site, Snapshot, Stats, TagTotal};
 
-/// One entry of the lifetime log. `Display` prints all of it.
+/// One report of the [`Logger`](crate::Logger). `Display` prints all of it.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(super) elapsed: Duration,
@@ -115,15 +115,14 @@ impl Report {
         &self.details
     }
 
-    /// The lines whose live bytes keep growing, fastest first, whatever the
-    /// filter. It takes five reports to name one.
+    /// The lines whose live bytes keep growing, fastest first, whatever the filter. It usually takes five reports
+    /// to name one.
     pub fn suspects(&self) -> &[Suspect] {
         &self.suspects
     }
 
-    /// In bytes a second, how fast resident size keeps growing while neither
-    /// the Rust heap nor heaptally's own memory does. That is a leak in C code,
-    /// or memory that the allocator holds on to.
+    /// In bytes per second, how fast resident size keeps growing beyond what the Rust heap and heaptally's own
+    /// memory explain. That is a leak in C code, or memory that the allocator holds on to.
     pub fn growth_outside_heap(&self) -> Option<f64> {
         self.growth_outside_heap
     }

@@ -98,7 +98,7 @@ pub(super) fn merge_by(_: &RecursionGuard, sites: &[Site], key: &dyn Fn(usize, &
 
 /// A key for a site's line and the function of a dependency that the line called.
 pub(super) fn line_and_operation(site: &Site) -> String {
-    format!("{} {}", site.stack.line(), site.operation().and_then(Frame::callee_name).unwrap_or_default())
+    format!("{} {}", site.stack.line_key(), site.operation().and_then(Frame::callee_name).unwrap_or_default())
 }
 
 /// Merges the sites in which one line called one function of a dependency. Other sites stay as they are.
@@ -119,7 +119,7 @@ impl Site {
     /// Merges the sites that have the same [`headline`](Self::headline) line, most live bytes first.
     /// A merged site has the stack of the first of its members.
     pub fn by_line(sites: &[Self]) -> Vec<Self> {
-        guarded(|guard| merge_by(guard, sites, &|_, site| site.stack.line()))
+        guarded(|guard| merge_by(guard, sites, &|_, site| site.stack.line_key()))
     }
 }
 

@@ -4,11 +4,12 @@
 //! feeds the sums to two [`Trend`]s for each line:
 //!
 //! The *lasting* trend has only the blocks that were also live at the previous snapshot. Temporaries come and go
-//! at random, and would hide a leak or fake one. Three rises in a row make a suspect.
+//! at random, and would hide a leak or fake one. Growth over three consecutive intervals makes a suspect, as
+//! `trend` describes.
 //!
 //! The *live* trend has all blocks. It catches a buffer that is replaced by a larger one at every step, and so is
-//! never old enough for the first trend. Since it includes temporaries, it takes six rises, or three if the line
-//! shows no sign of temporaries.
+//! never old enough for the first trend. Since it includes temporaries, it needs six intervals. Three are enough
+//! if the lasting bytes have fallen while the live bytes never have, as when a vector doubles.
 
 use std::sync::Arc;
 
@@ -115,11 +116,11 @@ impl LineHistories {
         }
 
         self.lines.retain(|line, history| {
-            let [live, lasting, lasting_twice] = sizes.get(line).copied().unwrap_or_default();
+            let [live, lasting, lasting_two_periods] = sizes.get(line).copied().unwrap_or_default();
             history.live.push(seconds(time), live, lasting.variance);
             if let Some(one_ago) = one_ago {
                 // These blocks were all live at the previous snapshot, so the reading is dated then.
-                history.lasting.push(seconds(one_ago), lasting, two_ago.map_or(0.0, |_| lasting_twice.variance));
+                history.lasting.push(seconds(one_ago), lasting, two_ago.map_or(0.0, |_| lasting_two_periods.variance));
             }
             // If the lasting bytes have fallen and the live bytes never have, old blocks were replaced by larger
             // ones, as when a vector doubles. Temporaries would have made the live bytes fall, so three rises
@@ -137,7 +138,7 @@ impl LineHistories {
     fn suspects(&self, guard: &RecursionGuard, sites: &[Site], external: bool) -> Vec<Suspect> {
         let mut growing: IndexMap<String, (Sum, Vec<Site>)> = IndexMap::new();
         for site in sites {
-            let line = site.stack.line();
+            let line = site.stack.line_key();
             if let Some(rate) = self.lines.get(&line).and_then(|history| history.rate) {
                 growing.entry(line).or_insert((rate, Vec::new())).1.push(site.clone());
             }
@@ -167,7 +168,7 @@ impl LineHistories {
         }
         let mut by_line: IndexMap<String, [Sum; 3]> = IndexMap::new();
         for (stack, sums) in by_stack.into_values() {
-            by_line.entry(stack.line()).or_default().iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+            by_line.entry(stack.line_key()).or_default().iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
         }
         by_line
     }

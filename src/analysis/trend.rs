@@ -51,9 +51,9 @@ pub(super) struct Trend {
     /// The largest drop from one reading to the next, in bytes.
     largest_fall: f64,
     /// Readings since the size last rose.
-    idle: u32,
+    since_rise: u32,
     /// The longest recent number of readings between two rises. It decays with each rise.
-    wait: f64,
+    longest_pause: f64,
 }
 
 impl Trend {
@@ -64,9 +64,9 @@ impl Trend {
         if let Some(last) = self.points.last() {
             turnover = last.turnover + (last.size.variance + size.variance - 2.0 * kept_variance).max(0.0);
             self.largest_fall = self.largest_fall.max(last.size.value - size.value);
-            self.idle += 1;
+            self.since_rise += 1;
             if size.value >= last.size.value + 1.0 {
-                self.wait = f64::from(std::mem::take(&mut self.idle)).max(0.8 * self.wait);
+                self.longest_pause = f64::from(std::mem::take(&mut self.since_rise)).max(0.8 * self.longest_pause);
             }
         }
         let point = Point { seconds, size, turnover };
@@ -91,7 +91,7 @@ impl Trend {
 
     /// Whether the size has stood still for longer than its earlier pauses explain.
     pub(super) fn has_stopped(&self) -> bool {
-        f64::from(self.idle) > MAX_WAIT_RATIO * self.wait
+        f64::from(self.since_rise) > MAX_WAIT_RATIO * self.longest_pause
     }
 
     pub(super) fn has_fallen(&self) -> bool {

@@ -116,7 +116,7 @@ impl std::error::Error for Leak {}
 /// Which blocks a leak check looks at.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Coverage {
-    /// The blocks of every thread, in a process that has tracked every block from its start.
+    /// As `Process`, in a leak test's own process. Growth there is never excused as replacing older blocks.
     TestProcess,
     /// The blocks that any thread allocates during the check.
     Process,

@@ -179,7 +179,7 @@ impl<'a> Rounds<'a> {
             if is_last || lines.is_empty() {
                 return self.verdict(lines, from.run..to.run, None);
             }
-            growing = Some(lines.iter().map(|site| site.stack.line()).collect());
+            growing = Some(lines.iter().map(|site| site.stack.line_key()).collect());
             from = to;
         }
     }
@@ -213,6 +213,8 @@ fn grown_lines(from: &Checkpoint, to: &Checkpoint, growing: Option<&HashSet<Stri
     let mut sites = to.snapshot.diff(&from.snapshot).sites().to_vec();
     sites.retain(|site| !site.frames().iter().any(is_capture));
     let mut lines = Site::by_line(&sites);
-    lines.retain(|it| it.live_bytes().value > 0.0 && growing.is_none_or(|growing| growing.contains(&it.stack.line())));
+    lines.retain(|it| {
+        it.live_bytes().value > 0.0 && growing.is_none_or(|growing| growing.contains(&it.stack.line_key()))
+    });
     lines
 }

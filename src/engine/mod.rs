@@ -1,4 +1,4 @@
-//! The engine: everything that runs inside the allocator.
+//! The engine: the state and the logic behind the allocator in `allocator::tally`.
 //!
 //! Every allocation is *counted* on its thread's [`slot`]. That takes a few inlined instructions, and is the *hot
 //! path*. Now and then a call takes the *cold path*, which starts in [`hooks`]. There the thread adds its counts

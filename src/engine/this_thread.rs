@@ -41,7 +41,7 @@ pub(crate) fn replace_first(first: Option<(&'static StackNode, usize)>) -> Optio
 }
 
 /// Sends all of this thread's later allocations to the arena, so that they appear in no figure.
-pub(crate) fn guard_for_good() {
+pub(crate) fn stay_guarded() {
     thread_state::with(|state| state.set_guarded(true));
 }
 

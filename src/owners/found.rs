@@ -26,7 +26,7 @@ pub(crate) struct Found {
     pub(crate) held_size: Amount,
     pub(crate) lost_size: Amount,
     pub(crate) unknown_size: Amount,
-    /// The best path to the blocks of each line, by `Stack::line`, and of each tensor name.
+    /// The best path to the blocks of each line, by `Stack::line_key`, and of each tensor name.
     pub(super) by_line: IndexMap<String, Chain>,
     pub(super) by_tensor: IndexMap<String, Chain>,
     pub(crate) doubts: Vec<Doubt>,
@@ -68,7 +68,7 @@ impl Retainers {
     /// A shortest chain from a root to the blocks of a site's line. If there are several, it is the one that
     /// leads to the most bytes. `None` if that line holds nothing.
     pub fn path_to(&self, site: &Site) -> Option<&Chain> {
-        self.0.by_line.get(&guarded(|_| site.stack.line()))
+        self.0.by_line.get(&guarded(|_| site.stack.line_key()))
     }
 
     /// As [`path_to`](Self::path_to), for the tensors with this name.

@@ -48,7 +48,7 @@ pub(super) fn classify(sites: Vec<Site>, block_kinds: &mut [u32]) -> Vec<Kind> {
             (None, Some(operation)) => format!("{} in {operation}", container.as_deref().unwrap_or("block")),
             (None, None) => container.unwrap_or_else(|| "block".to_owned()),
         };
-        let key = format!("{} {name}", example.stack.line());
+        let key = format!("{} {name}", example.stack.line_key());
         let holder = Holder { name: name.into(), location: example.headline().cloned() };
         number(&mut kinds, key, |_| Kind { holder, example, may_be_refcounted, is_thread_name }) as u32
     };

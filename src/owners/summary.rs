@@ -102,7 +102,7 @@ impl Tree<'_> {
         largest_first(&mut groups, |&(_, group)| self.groups[group as usize].own.bytes.value);
         let (mut by_line, mut by_tensor) = (IndexMap::new(), IndexMap::new());
         for (kind, group) in groups {
-            by_line.entry(kind.example.stack.line()).or_insert_with(|| self.path(group));
+            by_line.entry(kind.example.stack.line_key()).or_insert_with(|| self.path(group));
             if let Some(tensor) = kind.example.tensors.first() {
                 by_tensor.entry(tensor.name().to_owned()).or_insert_with(|| self.path(group));
             }

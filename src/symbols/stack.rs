@@ -73,7 +73,7 @@ impl Stack {
 
     /// A key for the line that the stack is attributed to. It is the same in every snapshot, so lines can be
     /// compared over time.
-    pub(crate) fn line(&self) -> String {
+    pub(crate) fn line_key(&self) -> String {
         self.headline().map_or_else(String::new, |frame| match frame.file().zip(frame.line()) {
             Some((file, line)) => format!("{file}:{line}"),
             None => {

@@ -1,4 +1,4 @@
-//! What a site holds and where it is, and the frames and labels that those are made of.
+//! Prints a site's size and location, and single frames and tensor labels.
 
 use std::fmt::{self, Display, Formatter, Write};
 

@@ -23,7 +23,7 @@ impl fmt::Display for Report {
                 return writeln!(out, "{}", SetupError::NotInstalled);
             }
             self.totals(out);
-            self.growth(out);
+            self.write_growth(out);
             self.ages_and_devices(out);
             out.tags(&self.snapshot().tags());
             self.details().iter().for_each(|site| detail(out, site, whole_stacks));
@@ -52,7 +52,7 @@ impl Report {
         writeln!(out, "heaptally {} + {} of symbols", Bytes(overhead.own_bytes), Bytes(overhead.symbol_bytes));
     }
 
-    fn growth(&self, out: &mut Lines) {
+    fn write_growth(&self, out: &mut Lines) {
         for suspect in self.suspects().iter().take(MAX_SUSPECTS) {
             writeln!(out, "  suspect: {suspect}");
         }

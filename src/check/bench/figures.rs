@@ -96,7 +96,8 @@ impl Build {
             (cfg!(target_env = "msvc"), "-msvc"),
         ];
         let library = libraries.into_iter().find(|library| library.0).map_or("", |library| library.1);
-        // Cargo builds into `<profile>/deps`. That is all that tells a custom profile's name.
+        // Cargo builds into `<profile>/deps`, and that path is the only place where a custom profile's name
+        // appears.
         let program = std::env::current_exe().unwrap_or_default();
         let folder =
             program.parent().filter(|folder| folder.ends_with("deps")).and_then(|deps| deps.parent()?.file_name());

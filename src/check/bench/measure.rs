@@ -82,7 +82,7 @@ impl Measured {
 
     fn add_shares(&mut self, metric: Metric, sites: &[Site], figure: fn(&Site) -> f64) {
         for site in Site::by_line(sites) {
-            let (line, share) = (site.stack.line(), self.shares.entry(key(site.headline())).or_default());
+            let (line, share) = (site.stack.line_key(), self.shares.entry(key(site.headline())).or_default());
             share.figures[metric as usize] += figure(&site) as u64;
             // Prefer the site that has live blocks, since only that one knows its tensor labels.
             if !site.tensors().is_empty() || !share.lines.contains_key(&line) {

@@ -76,6 +76,7 @@ pub(crate) unsafe fn unmap(start: *mut u8, len: usize) {
 
 /// Turns off huge pages for a sparse table, so that touching one byte does not make 2 MiB resident.
 pub(crate) fn keep_sparse<T>(table: &'static T) {
+    // `madvise` needs whole pages, and some kernels have pages this large.
     const LARGEST_PAGE: usize = 64 << 10;
     let address = ptr::from_ref(table).addr();
     let start = address.next_multiple_of(LARGEST_PAGE);
