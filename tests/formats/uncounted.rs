@@ -110,7 +110,7 @@ fn the_programs_own_destructors_do_count() {
     assert_eq!(allocations(|| drop(nd4j::read_events(Allocating, 0))), 1);
     let replace_filter = || {
         let captured = Allocating;
-        Logger::every(Duration::from_secs(1)).filter(move |_| size_of_val(&captured) == 0).filter(|_| true);
+        drop(Logger::every(Duration::from_secs(1)).filter(move |_| size_of_val(&captured) == 0).filter(|_| true));
     };
     assert_eq!(allocations(replace_filter), 1);
 }
