@@ -104,7 +104,9 @@ impl BuildPaths {
             return (Origin::Dependency, start);
         }
         let is_under = |folder: &&String| file.starts_with(folder.as_str());
-        let prefix = self.workspace.as_ref().filter(is_under).map_or(0, String::len);
+        // An installed program runs away from its workspace, but its declaring file still shows where that was.
+        let before_file = if is_declaring_file { file.len() - self.file.len() } else { 0 };
+        let prefix = self.workspace.as_ref().filter(is_under).map_or(before_file, String::len);
         let is_root_package = self.package.as_ref().filter(is_under).is_some_and(|package| {
             let rest = &file[package.len()..];
             ["src/", "tests/", "examples/", "benches/"].iter().any(|folder| rest.starts_with(folder))
@@ -183,6 +185,12 @@ mod tests {
         let origin = |file: &str| place(&paths, &format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))).0;
         assert_eq!([file!(), "src/moved/elsewhere.rs"].map(origin), [Origin::Heaptally; 2]);
         assert_eq!(origin("tests/heap/main.rs"), Origin::Workspace);
+    }
+
+    #[test]
+    fn a_declaring_file_is_short_wherever_the_program_runs() {
+        let found = place(&BuildPaths::new("src/main.rs", None), "/c/git/checkouts/app-12/abc/src/main.rs");
+        assert_eq!(found, (Origin::RootPackage, "src/main.rs".to_owned()));
     }
 
     #[test]
