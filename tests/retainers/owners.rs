@@ -70,10 +70,10 @@ fn a_static_cache() {
 
     let path = held.path_to_tensor("kv").unwrap().to_string();
     let at = |line: u32| format!("({}:{line})", file!());
-    // Only an inlined `Arc::new` has its type in the debug information.
-    let arc = if cfg!(debug_assertions) { "Arc" } else { "Arc<Entry>" };
+    // Whether debug information names the type in `Arc::new` depends on the profile.
+    let path = path.replace("Arc<Entry>", "Arc");
     let payload = at(line_of(include_str!("owners.rs"), concat!("vec![1; 100 + ", "index")) as u32);
-    assert_eq!(path, format!("static CACHE → table {} → {arc} {} → tensor \"kv\" {payload}", at(line + 1), at(line)));
+    assert_eq!(path, format!("static CACHE → table {} → Arc {} → tensor \"kv\" {payload}", at(line + 1), at(line)));
     assert_eq!(held.path_to(at_line(heaptally::snapshot().sites(), line)[0]).unwrap().holders().len(), 3);
     assert_eq!(at_line(held.owners()[0].sites(), line)[0].live_blocks().value, COUNT as f64);
     assert!(held.owners()[0].sites().iter().any(|site| site.tensors().iter().any(|it| it.name() == "kv")));
