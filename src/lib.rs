@@ -29,7 +29,7 @@ pub use capture::{
 pub use check::bench::{self, Bench};
 #[cfg(feature = "criterion")]
 pub use check::criterion;
-pub use check::{Leak, Steady, assert_steady};
+pub use check::{Leak, Steady, assert_steady, assert_steady_async};
 #[cfg(feature = "macros")]
 pub use heaptally_macros::test;
 pub use model::{

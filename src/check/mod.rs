@@ -14,11 +14,12 @@ mod leak_test;
 mod parent;
 mod protocol;
 mod rounds;
-
 mod steady;
+mod steady_async;
 
 pub(crate) use child::prepare_child;
 pub use leak::Leak;
 pub use leak_test::LeakTest;
 pub use parent::run_leak_test;
 pub use steady::{Steady, assert_steady};
+pub use steady_async::assert_steady_async;

@@ -7,8 +7,8 @@
 //! The first `N` is 16 because channels allocate in blocks of about 32 messages, and a round must span that many
 //! runs. Each round more than doubles the runs, so a vector that doubles grows in every one.
 
-use std::collections::HashSet;
-use std::ops::Range;
+use std::collections::{HashMap, HashSet};
+use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
 
 use super::idle::IdleWaiter;
@@ -46,6 +46,22 @@ struct Checkpoint {
     snapshot: Snapshot,
 }
 
+impl Checkpoint {
+    /// How many live blocks each line has, of those that were allocated at these times.
+    fn blocks_by_line(&self, born: RangeInclusive<u64>) -> HashMap<String, u64> {
+        let mut blocks = HashMap::new();
+        for buffer in self.snapshot.buffers().iter().filter(|buffer| born.contains(&buffer.born)) {
+            *blocks.entry(buffer.stack.line_key()).or_default() += 1;
+        }
+        blocks
+    }
+}
+
+/// Live bytes by the counters.
+fn counted_bytes(coverage: Coverage) -> i64 {
+    if coverage == Coverage::Thread { this_thread::counts().net } else { capture::stats().bytes_in_use as i64 }
+}
+
 /// The state of one leak check.
 pub(super) struct Rounds<'a> {
     guard: &'a RecursionGuard,
@@ -57,7 +73,10 @@ pub(super) struct Rounds<'a> {
     /// The registers of the check's caller. A retainers scan skips the frames below them, which are ours and hold
     /// blocks' addresses.
     caller: Registers,
-    started: Instant,
+    /// The time spent in the body. Resolving symbols can take long on a busy machine, and must not use up the limit.
+    spent: Duration,
+    /// The least and the most live bytes, by the counters, after any run of this round.
+    swing: (i64, i64),
     pub(super) runs: u64,
 }
 
@@ -69,7 +88,7 @@ impl<'a> Rounds<'a> {
             Coverage::Thread => IdleWaiter::for_no_thread(),
         };
         let (born_after, thread) = (sys::now(), sys::thread_id());
-        Self { guard, plan, body, waiter, born_after, thread, caller, started: Instant::now(), runs: 0 }
+        Self { guard, plan, body, waiter, born_after, thread, caller, spent: Duration::ZERO, swing: (0, 0), runs: 0 }
     }
 
     fn is_covered(&self, block: &LiveBlock) -> bool {
@@ -84,13 +103,17 @@ impl<'a> Rounds<'a> {
 
     pub(super) fn run(&mut self) {
         self.runs += 1;
+        let started = Instant::now();
         symbols::run_checked_code(self.guard, self.body);
+        self.spent += started.elapsed();
+        let counted = counted_bytes(self.plan.coverage);
+        self.swing = (self.swing.0.min(counted), self.swing.1.max(counted));
     }
 
     /// Runs the body until run `last`. Returns false if time ran out first.
     fn run_until(&mut self, last: u64) -> bool {
         while self.runs < last {
-            if self.runs >= self.plan.min_runs.max(2) && self.started.elapsed() > self.plan.time_limit {
+            if self.runs >= self.plan.min_runs.max(2) && self.spent > self.plan.time_limit {
                 return false;
             }
             self.run();
@@ -100,11 +123,7 @@ impl<'a> Rounds<'a> {
 
     fn checkpoint(&mut self, allow_for_timers: bool) -> Checkpoint {
         self.waiter.wait(self.guard, allow_for_timers);
-        let counted = if self.plan.coverage == Coverage::Thread {
-            this_thread::counts().net
-        } else {
-            capture::stats().bytes_in_use as i64
-        };
+        let counted = counted_bytes(self.plan.coverage);
         let snapshot = capture::snapshot_of(self.guard, &|block| self.is_covered(block));
         let bytes = snapshot.buffers().iter().map(|buffer| buffer.size() as i64).sum();
         Checkpoint { run: self.runs, bytes, counted, snapshot }
@@ -161,6 +180,7 @@ impl<'a> Rounds<'a> {
         let mut growing: Option<HashSet<String>> = None;
         loop {
             let is_first = growing.is_none();
+            self.swing = (from.counted, from.counted);
             if !self.run_until(3 * from.run) {
                 return self.judge_at_time_limit(&from, growing.as_ref());
             }
@@ -177,11 +197,35 @@ impl<'a> Rounds<'a> {
             }
             let lines = grown_lines(&from, &to, growing.as_ref());
             if is_last || lines.is_empty() {
+                let lines = self.without_bounded_garbage(lines, &from, &to);
                 return self.verdict(lines, from.run..to.run, None);
             }
             growing = Some(lines.iter().map(|site| site.stack.line_key()).collect());
             from = to;
         }
+    }
+
+    /// Drops those of the `lines` that grew in the last round only because they are freed in batches, and the round
+    /// ended with a fuller batch than it began with. Telling that takes one more round, so it is done only if a line
+    /// has freed old blocks.
+    fn without_bounded_garbage(&mut self, mut lines: Vec<Site>, from: &Checkpoint, to: &Checkpoint) -> Vec<Site> {
+        let (before, kept) = (from.blocks_by_line(0..=u64::MAX), to.blocks_by_line(0..=from.snapshot.time));
+        // A buffer that is reallocated frees its old block too, but it gains no blocks.
+        let frees_batches = |line: &Site| {
+            let key = line.stack.line_key();
+            line.live_blocks().value > 0.0 && kept.get(&key) < before.get(&key)
+        };
+        let (low, high) = self.swing;
+        if !lines.iter().any(frees_batches) || !self.run_until(3 * to.run) {
+            return lines;
+        }
+        let next = self.checkpoint(true);
+        let survivors = next.blocks_by_line(from.snapshot.time..=to.snapshot.time);
+        // In a queue that backs up no block survives either, but three times the runs make it three times as long.
+        if next.counted - low <= 2 * (high - low) {
+            lines.retain(|line| !frees_batches(line) || survivors.contains_key(&line.stack.line_key()));
+        }
+        lines
     }
 
     fn has_grown(&self, from: &Checkpoint, to: &Checkpoint) -> bool {

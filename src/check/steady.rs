@@ -10,7 +10,7 @@ use crate::sys::Registers;
 
 /// Repeats `step`, and panics if the memory that this thread allocates keeps growing.
 ///
-/// It runs at least 16 times, and at most 432. Other threads are out of scope,
+/// It runs at least 16 times, and seldom over 432. Other threads are out of scope,
 /// so other tests cannot disturb it; [`Steady`] has the options.
 ///
 /// ```
@@ -74,7 +74,7 @@ impl Steady {
         self
     }
 
-    /// Judges by the runs so far once this much time has passed. It is 30 s by default.
+    /// Judges by the runs so far once they have taken this much time. It is 30 s by default.
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.plan.time_limit = limit;
         self

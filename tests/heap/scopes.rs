@@ -21,6 +21,9 @@ pub const CASES: &[Case] = cases![
     scopes::forbid_allocs_names_the_first_allocation,
     scopes::assert_steady_finds_a_leak_on_this_thread,
     scopes::steady_sees_workers_only_when_asked,
+    scopes::steady_passes_batches_and_fails_what_leaks_among_them,
+    scopes::an_async_step_is_followed_onto_any_runtime,
+    scopes::an_async_check_ends_with_its_future,
 ];
 
 /// Scopes open and close in any order, against a plain model of the running sum.
@@ -236,4 +239,62 @@ fn steady_sees_workers_only_when_asked() {
     heaptally::assert_steady(step);
     assert_eq!(Steady::new().whole_process().check(step).unwrap_err().bytes_per_run(), 10.0);
     assert_eq!(heaptally::sampling(), Sampling::default());
+}
+
+fn steady_passes_batches_and_fails_what_leaks_among_them() {
+    let check = |period: u64, leaks_every: u64| {
+        let (mut batch, mut run) = (Vec::with_capacity(1000), 0);
+        Steady::new().check(|| {
+            run += 1;
+            let block = block!(100);
+            if run % leaks_every == 0 {
+                std::mem::forget(block)
+            } else {
+                batch.push(block)
+            }
+            batch.truncate(if run % period == 0 { 0 } else { usize::MAX });
+        })
+    };
+    for period in [50, 64, 130, 217, 250] {
+        check(period, u64::MAX).unwrap();
+    }
+    check(250, 100).unwrap_err();
+    // No block of a queue that backs up survives for long, and it is a leak all the same.
+    let (mut queue, mut set_up) = (VecDeque::with_capacity(10_000), None);
+    let backs_up = Steady::new().check(|| {
+        set_up.get_or_insert_with(|| block!(1 << 20));
+        queue.extend((0..5).map(|_| block!(100)));
+        queue.drain(..4);
+    });
+    assert_eq!(backs_up.unwrap_err().blocks_per_run(), 1.0);
+}
+
+fn an_async_step_is_followed_onto_any_runtime() {
+    async fn handle(parks: bool) {
+        tokio::spawn(async move {
+            let _buffer = block!(10_000);
+            if parks {
+                std::future::pending::<()>().await;
+            }
+        });
+    }
+    for mut builder in [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()] {
+        builder.worker_threads(2).build().unwrap().block_on(async {
+            heaptally::assert_steady_async(async || tokio::spawn(handle(false)).await).await;
+            let leak = Steady::new().check_async(async || tokio::spawn(handle(true)).await).await.unwrap_err();
+            assert!((10_000.0..11_000.0).contains(&leak.bytes_per_run()), "{leak}");
+        });
+    }
+}
+
+fn an_async_check_ends_with_its_future() {
+    let is_tracking_all = || {
+        let block = block!(10);
+        heaptally::snapshot().buffers().iter().any(|buffer| buffer.address() == block.as_ptr() as u64)
+    };
+    let mut check = Box::pin(heaptally::assert_steady_async(async || std::future::pending::<()>().await));
+    assert!(check.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    crate::common::eventually("the check to start", is_tracking_all);
+    drop(check);
+    crate::common::eventually("the check to end", || !is_tracking_all());
 }

@@ -12,7 +12,8 @@ const OPTIONS: &str = include_str!("../fixtures/leak_options.rs");
 
 /// The table is an integration test, and the options are unit tests.
 static PROJECT: LazyLock<Project> = LazyLock::new(|| {
-    let dependencies = r#"rayon = "1"
+    let dependencies = r#"crossbeam-epoch = "0.9"
+rayon = "1"
 regex = { version = "1", default-features = false, features = ["std", "perf"] }
 rstest = { version = "0.26", default-features = false }
 tokio = { version = "1", features = ["macros", "rt-multi-thread", "time"] }
@@ -61,7 +62,7 @@ fn blamed_lines(failure: &str) -> Vec<usize> {
 
 fn check_table(ran: &Ran) {
     let verdicts = verdicts(ran);
-    assert_eq!(verdicts.len(), 12 + 12 + 8);
+    assert_eq!(verdicts.len(), 12 + 14 + 8);
     for (name, failure) in verdicts {
         assert_eq!(failure.is_some(), name.starts_with("leaks::"), "{name}: {}", failure.unwrap_or("passed"));
         if let Some(failure) = failure {
