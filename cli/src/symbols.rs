@@ -88,6 +88,13 @@ impl Symbolizer for DebugFiles {
         let Some(Source { loader, bias }) = &self.sources[module] else { return Vec::new() };
         look_up(loader, address.wrapping_sub(*bias))
     }
+
+    fn table_name(&mut self, module: Option<&Module>, address: u64) -> Option<String> {
+        let Source { loader, bias } = self.sources.get(module?)?.as_ref()?;
+        // A stripped file has no such table, and its nearest symbol is some exported function far before the address.
+        loader.get_section_range(b".symtab")?;
+        Some(addr2line::demangle_auto(loader.find_symbol(address.wrapping_sub(*bias))?.into(), None).into())
+    }
 }
 
 impl DebugFiles {
@@ -176,17 +183,6 @@ fn look_up(loader: &Loader, address: u64) -> Vec<Symbol> {
             symbol.line = place.and_then(|place| place.line).filter(|&line| line != 0);
             symbols.push(symbol);
         }
-    }
-    // Line tables give a function no path, but the symbol table has the path of the one that was not inlined.
-    // A stripped file has no such table, and its nearest symbol is some exported function far before the address.
-    let lacks_path = symbols.last().is_none_or(|last| last.function.as_ref().is_none_or(|name| !name.contains("::")));
-    if lacks_path
-        && loader.get_section_range(b".symtab").is_some()
-        && let Some(name) = loader.find_symbol(address)
-    {
-        let mut outermost = symbols.pop().unwrap_or_default();
-        outermost.function = Some(addr2line::demangle_auto(name.into(), None).into());
-        symbols.push(outermost);
     }
     symbols
 }

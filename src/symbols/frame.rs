@@ -58,16 +58,13 @@ impl FrameData {
 }
 
 impl Frame {
-    /// The frames of the call at `address`: one for each symbol, innermost first, and at least one.
+    /// The frames of the call at `address`: one for each symbol, innermost first. There must be a symbol.
     pub(super) fn all_at(
         address: u64,
         module: Option<&Arc<Module>>,
-        mut symbols: Vec<Symbol>,
+        symbols: Vec<Symbol>,
         classifier: &mut Classifier,
     ) -> Call {
-        if symbols.is_empty() {
-            symbols.push(Symbol::default());
-        }
         let outermost = symbols.len() - 1;
         let frame = |(index, symbol): (usize, Symbol)| {
             let (origin, file_prefix) = classifier.classify(&symbol);
@@ -137,6 +134,30 @@ impl Frame {
     /// The crate that the function is in, if its name tells.
     pub(super) fn crate_name(&self) -> Option<&str> {
         crate_of(self.function()?)
+    }
+
+    /// The package of a dependency's frame, without its version: `hyper` for `hyper-1.6.0/src/lib.rs`.
+    pub(crate) fn package(&self) -> Option<&str> {
+        let folder = self.short_file().filter(|_| self.0.origin == Origin::Dependency)?.split(['/', '\\']).next()?;
+        let is_version = |rest: &str| {
+            rest.split_once('.').is_some_and(|(major, _)| major.parse::<u64>().is_ok())
+                || rest.len() == 16 && rest.chars().all(|c| c.is_ascii_hexdigit())
+        };
+        Some(
+            folder
+                .match_indices('-')
+                .find(|&(at, _)| is_version(&folder[at + 1..]))
+                .map_or(folder, |(at, _)| &folder[..at]),
+        )
+    }
+
+    /// Whether the frame only runs other code: it is the standard library's, start-up code, or an async runtime's.
+    pub(crate) fn is_plumbing(&self) -> bool {
+        let runs_tasks = |package: &str| {
+            let family = package.split('-').next().unwrap_or(package);
+            ["tokio", "futures", "async", "smol", "rayon"].contains(&family)
+        };
+        self.kind() == FrameKind::Runtime || self.package().is_some_and(runs_tasks)
     }
 
     /// The short name of a function that the user's code called. Line tables give an inlined function no type, so

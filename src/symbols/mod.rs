@@ -9,6 +9,7 @@
 mod exporter;
 mod frame;
 mod location;
+mod names;
 mod origin;
 mod process;
 mod stack;

@@ -1,5 +1,6 @@
 //! Resolves the running process's own addresses.
 
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,6 +10,7 @@ use super::origin::BuildPaths;
 use super::store::{SymbolStore, Symbolizer};
 use super::symbol::Symbol;
 use crate::engine::{self, RecursionGuard};
+use crate::sys::symbol_table::{SymbolKind, TableEntry, symbol_table};
 use crate::sys::{self, Module};
 
 /// Locked only inside `without_fork`, so a forked child finds it unlocked.
@@ -18,7 +20,11 @@ static PROCESS: Mutex<Option<Resolver<DebugInfo>>> = Mutex::new(None);
 pub(crate) static CACHE_BYTES: AtomicI64 = AtomicI64::new(0);
 
 /// Reads the process's debug information through the `backtrace` crate.
-struct DebugInfo;
+#[derive(Default)]
+struct DebugInfo {
+    /// The functions in each module's symbol table, by the module's path.
+    tables: HashMap<String, Vec<TableEntry>>,
+}
 
 impl Symbolizer for DebugInfo {
     fn symbols(&mut self, _: Option<&Module>, address: u64) -> Vec<Symbol> {
@@ -32,6 +38,15 @@ impl Symbolizer for DebugInfo {
             });
         });
         symbols
+    }
+
+    fn table_name(&mut self, module: Option<&Module>, address: u64) -> Option<String> {
+        let Module { path, bias, .. } = module?;
+        let read = || symbol_table(path, SymbolKind::Function).unwrap_or_default();
+        let (table, place) =
+            (self.tables.entry(path.clone()).or_insert_with(read), address.wrapping_sub(*bias) as usize);
+        let entry = table[..table.partition_point(|entry| entry.place.start <= place)].last()?;
+        entry.place.contains(&place).then(|| entry.demangled())?
     }
 }
 
@@ -65,7 +80,7 @@ pub(super) fn resolve(guard: &RecursionGuard, addresses: &[u64]) -> Vec<Call> {
     let mut calls = Vec::with_capacity(addresses.len());
     engine::without_fork(|| {
         let (mut process, before) = (sys::lock(&PROCESS), guard.net_bytes());
-        let resolver = process.get_or_insert_with(|| Resolver::new(guard, DebugInfo, Vec::new()));
+        let resolver = process.get_or_insert_with(|| Resolver::new(guard, DebugInfo::default(), Vec::new()));
         for &address in addresses {
             let call = address.wrapping_sub(1);
             // The address may be in a library that was loaded since the list was read.

@@ -1,7 +1,10 @@
 //! A stack whose symbols are resolved when it is first shown.
 
 use std::borrow::Cow;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+
+use indexmap::IndexSet;
 
 use super::frame::{Call, Frame};
 use super::location::{self, UserCrates};
@@ -55,6 +58,14 @@ impl Stack {
         })
     }
 
+    /// A hash of the addresses, which is the same in each of a process's snapshots and needs no symbols.
+    pub(crate) fn id(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.addresses.hash(&mut hasher);
+        self.stored.iter().flat_map(|(_, calls)| calls).for_each(|call| call[0].0.address.hash(&mut hasher));
+        hasher.finish()
+    }
+
     pub(crate) fn frames(&self) -> &[Frame] {
         &self.resolved().frames
     }
@@ -90,6 +101,13 @@ impl Stack {
     /// The function that the user's line called, if it belongs to a dependency.
     pub(crate) fn operation(&self) -> Option<&Frame> {
         self.callee().filter(|frame| frame.0.origin == Origin::Dependency)
+    }
+
+    /// For a stack with none of the user's code, the other packages that lead to its headline, innermost first.
+    pub(crate) fn packages_above(&self) -> Vec<&str> {
+        let frames = self.frames().iter().filter(|frame| self.location().is_none() && !frame.is_plumbing());
+        let packages: IndexSet<&str> = frames.filter_map(Frame::package).collect();
+        packages.into_iter().filter(|&package| Some(package) != self.headline().and_then(Frame::package)).collect()
     }
 
     /// The user's frames, outermost first, down to the location.
@@ -170,6 +188,15 @@ mod tests {
         assert_eq!(through("__heaptally_run_checked_code /ht/src/moved.rs"), "app::leak app::step");
         assert_eq!(through("heaptally::check::rounds::Rounds::run /ht/src/check/rounds.rs"), "app::leak app::step");
         assert_eq!(through("heaptally::scope::tag::tag /ht/src/scope/tag.rs"), "app::leak app::step app::main");
+    }
+
+    #[test]
+    fn a_stack_with_no_user_code_names_the_packages_that_lead_to_it() {
+        let frames = ["bytes-1.9.0", "hyper-1.6.0", "tokio-1.4.0", "hyper-util-0.1.2", "hyper-1.6.0"];
+        let frames = frames.map(|package| format!("poll /c/registry/src/index-1/{package}/src/lib.rs"));
+        let frames = frames.each_ref().map(String::as_str);
+        assert_eq!(stack(&frames, &[]).packages_above(), ["hyper", "hyper-util"]);
+        assert!(stack(&[&frames[..], &["app::main /app/src/main.rs"]].concat(), &[]).packages_above().is_empty());
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::frame::{Call, Frame};
-use super::origin::{BuildPaths, Classifier};
+use super::names;
+use super::origin::{BuildPaths, Classifier, Origin};
 use super::symbol::Symbol;
 use crate::sys::Module;
 
@@ -13,6 +14,12 @@ pub trait Symbolizer {
     /// The functions at `address`, innermost first, or none if they are unknown.
     /// The address is that in the recorded process: subtract [`Module::bias`] for the one in the module's file.
     fn symbols(&mut self, module: Option<&Module>, address: u64) -> Vec<Symbol>;
+
+    /// The demangled name that the module's symbol table has for `address`. It completes the names of a build that
+    /// has only line tables.
+    fn table_name(&mut self, _module: Option<&Module>, _address: u64) -> Option<String> {
+        None
+    }
 }
 
 impl Symbolizer for () {
@@ -48,15 +55,34 @@ impl<S: Symbolizer + ?Sized> SymbolStore<S> {
     /// The frames at `address`: from `stored`, the symbols that a file gives for it, or else from the symbolizer.
     pub(crate) fn call(&mut self, address: u64, module: Option<&Arc<Module>>, stored: Vec<Symbol>) -> Call {
         if !stored.is_empty() {
-            return Frame::all_at(address, module, stored, &mut self.classifier);
+            return self.frames(address, module, stored, false);
         }
         if let Some(known) = self.calls.get(&address).filter(|call| call[0].0.module.as_ref() == module) {
             return known.clone();
         }
         let symbols = self.symbolizer.symbols(module.map(Arc::as_ref), address);
-        let call = Frame::all_at(address, module, symbols, &mut self.classifier);
+        let call = self.frames(address, module, symbols, true);
         self.calls.insert(address, call.clone());
         call
+    }
+
+    fn frames(
+        &mut self,
+        address: u64,
+        module: Option<&Arc<Module>>,
+        mut symbols: Vec<Symbol>,
+        asks_table: bool,
+    ) -> Call {
+        if symbols.is_empty() {
+            symbols.push(Symbol::default());
+        }
+        let Self { classifier, symbolizer, .. } = self;
+        names::complete(
+            &mut symbols,
+            &mut || asks_table.then(|| symbolizer.table_name(module.map(Arc::as_ref), address))?,
+            &mut |symbol| matches!(classifier.classify(symbol).0, Origin::RootPackage | Origin::Workspace),
+        );
+        Frame::all_at(address, module, symbols, classifier)
     }
 }
 

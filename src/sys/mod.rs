@@ -3,7 +3,6 @@
 //! `linux` and `portable` offer the same functions. A function or file whose comment says "Allocates" uses the
 //! global allocator. No other does, so the engine may call the others from inside the allocator.
 
-#[cfg(feature = "record-lean")]
 pub(crate) mod cgroup;
 #[cfg(any(feature = "bench", feature = "record-lean"))]
 pub(crate) mod file;
@@ -14,6 +13,7 @@ mod portable;
 mod process;
 #[cfg(feature = "record-lean")]
 pub(crate) mod signal;
+pub(crate) mod symbol_table;
 
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -97,3 +97,26 @@ fn git_dependencies_cargo_vendor_and_cargo_install() {
     assert_location(&mut project.cargo("run"), "main (src/main.rs:3)");
     assert_location(project.cargo("run").env("HEAPTALLY_CRATES", "make-it"), "big (make-it/src/lib.rs:2)");
 }
+
+#[test]
+fn with_line_tables_only_closures_and_async_functions_have_their_names() {
+    const NAMES: &str = "heaptally::install!();
+async fn handle() -> Vec<u8> {
+    vec![1; 3 << 20]
+}
+#[inline(always)]
+async fn inlined() -> Vec<u8> {
+    vec![1; 2 << 20]
+}
+fn main() {
+    let run = |future: std::pin::Pin<&mut dyn Future<Output = _>>| {
+        future.poll(&mut std::task::Context::from_waker(std::task::Waker::noop()))
+    };
+    let kept = (run(std::pin::pin!(handle())), run(std::pin::pin!(inlined())), [1].map(|mib| vec![1_u8; mib << 20]));
+    std::hint::black_box(&kept);
+    heaptally::snapshot().sites().iter().take(3).for_each(|site| println!(\"{}\", site.location().unwrap()));
+}";
+    let project = Project::new("names", "[profile.dev.package.names]\nopt-level = 3\ndebug = \"line-tables-only\"");
+    let printed = output(&mut project.write("src/main.rs", NAMES).cargo("run")).ok().stdout;
+    assert_eq!(printed, "handle (src/main.rs:3)\ninlined (src/main.rs:7)\nmain::{{closure}} (src/main.rs:13)\n");
+}
