@@ -21,7 +21,7 @@ pub mod text;
 mod watch;
 
 pub use allocator::{Backend, Held, Tally, is_installed};
-pub use analysis::{AgeBin, Diff, Listing, Report, Suspect};
+pub use analysis::{AgeBin, Diff, Growth, Listing, Outcome, Report, Suspect, Verdict};
 pub use capture::{
     fragmentation, overhead, peak_snapshot, reset_peak, sampling, set_sampling, snapshot, stats, threads,
 };

@@ -1,4 +1,4 @@
-//! Picks snapshots from a recording, and puts what it shows into words.
+//! Picks snapshots from a recording, and describes it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use heaptally::Snapshot;
-use heaptally::export::recording::{Reason, Recording, SERIES, Scan, SnapshotFile, Trend};
+use heaptally::export::recording::{Reason, Recording, SERIES, Scan, SnapshotFile};
 use heaptally::text::{Bytes, Elapsed, Escaped};
 
 use crate::symbols::Store;
@@ -79,19 +79,4 @@ pub fn headline(recording: &Recording) -> String {
     let (program, pid, time) =
         (Escaped(&recording.header.program), recording.header.pid, Elapsed(recording.duration()));
     format!("{program}, process {pid}: {time} recorded, {ending}; peak {}", Bytes(peak_bytes(recording)))
-}
-
-pub fn verdict(trend: &Trend) -> String {
-    match (trend.suspects.len(), trend.is_judged) {
-        (0, true) => "No line keeps growing".to_owned(),
-        (0, false) => "Too short to judge growth, which takes 5 snapshots".to_owned(),
-        (1, _) => "1 line keeps growing".to_owned(),
-        (lines, _) => format!("{lines} lines keep growing"),
-    }
-}
-
-pub fn outside_heap_note(trend: &Trend) -> Option<String> {
-    let (rate, causes) =
-        (Bytes(trend.growth_outside_heap? as u64), "a leak in C code, or memory that the allocator holds");
-    Some(format!("Resident size grows by {rate}/s outside the Rust heap: {causes}"))
 }

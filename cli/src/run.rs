@@ -86,7 +86,8 @@ fn summarise(out: &Path, before: &[PathBuf], program: &OsString) -> Result<()> {
         ));
     }
     recordings.sort_by_key(|recording| std::cmp::Reverse(recording::peak_bytes(recording)));
-    let (symbols, listing) = (&mut symbols::store(&[])?, Listing { count: 5, stacks: false, json: false });
+    let (symbols, listing) =
+        (&mut symbols::store(&[])?, Listing { count: 5, stacks: false, all_frames: false, json: false });
     for recording in recordings.iter().take(MAX_SUMMARIES) {
         let (peak, trend) = (recording::snapshot_at(recording, Moment::Peak, symbols)?, recording.trend(symbols)?);
         let summary = top::summary(&peak.into(), Some((recording, &trend)), Rank::Live, &listing);

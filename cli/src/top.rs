@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use heaptally::export::recording::{Recording, Trend};
 use heaptally::text::{Bytes, Count, Elapsed, EstimatedBytes, Lines, SiteLocation};
-use heaptally::{Sampling, Site};
+use heaptally::{Outcome, Sampling, Site};
 use serde_json::{Value, json};
 
 use crate::input::{Heap, Input, Sources};
@@ -45,6 +45,9 @@ pub struct Listing {
     /// List each whole stack by itself, and not the sum for a line
     #[arg(long)]
     pub stacks: bool,
+    /// With `--stacks`, show the frames of the standard library and of async runtimes too
+    #[arg(long, requires = "stacks")]
+    pub all_frames: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -63,7 +66,9 @@ impl Listing {
     pub fn write(&self, out: &mut Lines, sites: &[Site], figures: impl Fn(&mut Lines, &Site)) {
         for site in sites.iter().take(self.count) {
             figures(out, site);
-            site.frames().iter().filter(|_| self.stacks).for_each(|frame| writeln!(out, "        {frame}"));
+            if self.stacks {
+                out.stack(site, self.all_frames);
+            }
         }
         if let Some(more @ 1..) = sites.len().checked_sub(self.count) {
             writeln!(out, "  and {}", Count(more as u64, if self.stacks { "more stack" } else { "more line" }));
@@ -102,11 +107,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "exited": recording.has_exited(),
             "peak_bytes": recording::peak_bytes(recording),
             "snapshots": recording.snapshots.len(),
-            "growth_outside_heap": trend.growth_outside_heap,
+            "growth_outside_heap": trend.verdict.outside_heap.map(|growth| growth.bytes_per_second),
+            "verdict": trend.verdict,
             "retainers": Vec::from_iter(recording::titled_scans(recording).into_iter().map(|(_, scan)| scan)),
         })
     });
-    let suspects = run.filter(|(_, trend)| trend.is_judged).map(|(_, it)| &it.suspects);
+    let suspects =
+        run.map(|(_, trend)| &trend.verdict).filter(|it| it.outcome != Outcome::TooEarly).map(|it| &it.suspects);
     let sites = listing.json(&ranked(listing.group(heap.all_sites()), *by));
     let live_bytes = heap.live_bytes() as i64;
     output::print_json(
@@ -118,9 +125,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing: &Listing) -> String {
     let (out, mut when) = (&mut Lines::default(), String::new());
     if let Some((recording, trend)) = run {
-        writeln!(out, "{}\n\n{}", recording::headline(recording), recording::verdict(trend));
-        trend.suspects.iter().take(listing.count).for_each(|suspect| writeln!(out, "  {suspect}"));
-        recording::outside_heap_note(trend).inspect(|note| writeln!(out, "{note}"));
+        writeln!(out, "{}\n\n{}", recording::headline(recording), trend.verdict);
+        trend.verdict.suspects.iter().take(listing.count).for_each(|suspect| writeln!(out, "  {suspect}"));
         writeln!(out);
     }
     if let Heap::Snapshot(snapshot) = heap {

@@ -1,4 +1,4 @@
-//! Functions from `model` values to other values: grouping, differences, trends, suspects and reports.
+//! Functions from `model` values to other values: grouping, differences, verdicts on growth, and reports.
 
 #![forbid(unsafe_code)]
 
@@ -7,8 +7,10 @@ mod profile;
 mod report;
 mod reporter;
 mod sites;
-mod suspects;
-mod trend;
+mod thinning;
+mod verdict;
 
-pub use {diff::*, report::*, suspects::*};
+#[cfg(feature = "record-lean")]
+pub(crate) use thinning::least_missed;
+pub use {diff::*, report::*, verdict::*};
 pub(crate) use {reporter::*, sites::*};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::Suspect;
+use super::verdict::{Suspect, Verdict};
 use crate::model::{Buffer, DeviceTotal, Estimate, Fragmentation, Site, Snapshot, Stats, TagTotal};
 
 /// One report of the [`Logger`](crate::Logger). `Display` prints all of it.
@@ -19,8 +19,7 @@ pub struct Report {
     pub(super) external: Listing,
     pub(super) handles: Listing,
     pub(super) details: Vec<Site>,
-    pub(super) suspects: Vec<Suspect>,
-    pub(super) growth_outside_heap: Option<f64>,
+    pub(super) verdict: Verdict,
     /// Whether this is the one report that says how to get line numbers.
     pub(crate) explains_lines: bool,
 }
@@ -115,15 +114,20 @@ impl Report {
         &self.details
     }
 
-    /// The lines whose live bytes keep growing, fastest first, whatever the filter. It usually takes five reports
+    /// Whether memory keeps growing, how fast, and how much of that the suspects explain.
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    /// The lines whose live bytes keep growing, fastest first, whatever the filter. It takes four or five reports
     /// to name one.
     pub fn suspects(&self) -> &[Suspect] {
-        &self.suspects
+        &self.verdict.suspects
     }
 
     /// In bytes per second, how fast resident size keeps growing beyond what the Rust heap and heaptally's own
     /// memory explain. That is a leak in C code, or memory that the allocator holds on to.
     pub fn growth_outside_heap(&self) -> Option<f64> {
-        self.growth_outside_heap
+        self.verdict.outside_heap.map(|growth| growth.bytes_per_second)
     }
 }

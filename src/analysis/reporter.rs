@@ -6,17 +6,16 @@ use std::time::Duration;
 
 use super::report::{AgeBin, Listing, Report};
 use super::sites::{SiteSums, by_operation, lack_line_numbers};
-use super::suspects::History;
-use super::trend::Trend;
+use super::verdict::{Judge, Schedule, Total};
 use crate::capture;
-use crate::engine::{Amount, RecursionGuard, Sum};
+use crate::engine::{Amount, RecursionGuard};
 use crate::model::{Buffer, Site, Snapshot};
 use crate::symbols::Stack;
-use crate::sys::{self, Resident};
+use crate::sys;
 
 pub(crate) type Filter = Box<dyn Fn(&Buffer) -> bool + Send>;
 
-/// Makes a series of reports. The first four fields are the `Logger`'s options.
+/// Makes a series of reports. The public fields are the `Logger`'s options.
 #[derive(Default)]
 pub(crate) struct Reporter {
     pub(crate) filter: Option<Filter>,
@@ -24,12 +23,12 @@ pub(crate) struct Reporter {
     pub(crate) max_details: usize,
     /// The edges between age bins, in rising order.
     pub(crate) age_edges: Vec<Duration>,
+    /// The memory limit in bytes, if the user has set one.
+    pub(crate) limit: Option<u64>,
     /// The time of the first snapshot.
     started: Option<u64>,
-    history: History,
-    outside_heap: Trend,
-    /// The most that the heap has held in any snapshot so far.
-    heap_high: u64,
+    schedule: Schedule,
+    judge: Option<Judge>,
     /// Whether a report has already said how to get line numbers.
     explained_lines: bool,
 }
@@ -40,7 +39,18 @@ impl Reporter {
         let selected: Vec<usize> =
             (0..snapshot.buffers.len()).filter(|&index| self.passes(guard, &snapshot.buffers[index])).collect();
         let buffers: Vec<&Buffer> = selected.iter().map(|&index| &snapshot.buffers[index]).collect();
-        self.history.push(guard, &snapshot);
+        let judge =
+            self.judge.get_or_insert_with(|| Judge::new(self.schedule, self.limit.or_else(sys::cgroup::memory_limit)));
+        judge.push_total(Total {
+            nanos: snapshot.time,
+            live: snapshot.bytes_in_use,
+            peak: snapshot.stats.peak_bytes_in_use,
+            held: fragmentation.map(|heap| heap.held_bytes),
+            resident: resident.map(|resident| resident.anonymous),
+            own: snapshot.overhead.own_bytes + snapshot.overhead.symbol_bytes,
+        });
+        judge.push(guard, &snapshot);
+        let verdict = judge.verdict(guard, u64::MAX);
         let explains_lines = !self.explained_lines && lack_line_numbers(snapshot.sites());
         self.explained_lines |= explains_lines;
         Report {
@@ -51,12 +61,16 @@ impl Reporter {
             details: self.details(guard, &snapshot.allocated, &buffers),
             external: self.listing(guard, &snapshot.external),
             handles: self.listing(guard, &snapshot.handles),
-            suspects: self.history.suspects(guard, &snapshot),
-            growth_outside_heap: resident.and_then(|resident| self.growth_outside_heap(&snapshot, resident)),
+            verdict,
             explains_lines,
             selected,
             snapshot,
         }
+    }
+
+    /// Forgets the earlier reports, since the next ones come on another schedule.
+    pub(crate) fn restart(&mut self, schedule: Schedule) {
+        (self.schedule, self.judge) = (schedule, None);
     }
 
     fn passes(&self, guard: &RecursionGuard, buffer: &Buffer) -> bool {
@@ -90,19 +104,5 @@ impl Reporter {
         let mut sums = SiteSums::of_buffers(guard, in_window);
         allocated.iter().for_each(|(stack, amount)| sums.add_allocated(stack, *amount, false));
         by_operation(guard, &sums.finish()).into_iter().take(self.max_details).collect()
-    }
-
-    /// The rate at which resident memory grows beyond what the heap explains, if it keeps growing. The heap
-    /// explains twice its highest size, plus heaptally's own memory. The factor of two allows for rounding and
-    /// the allocator's metadata, so that a growing heap is not mistaken for growth outside it.
-    fn growth_outside_heap(&mut self, snapshot: &Snapshot, resident: Resident) -> Option<f64> {
-        /// The standard error given to each reading. Resident size moves in steps of pages and arenas, so smaller
-        /// changes mean nothing.
-        const NOISE: f64 = 256.0 * 1024.0;
-        self.heap_high = self.heap_high.max(snapshot.bytes_in_use);
-        let explained = 2 * self.heap_high + snapshot.overhead.own_bytes + snapshot.overhead.symbol_bytes;
-        let size = Sum { value: resident.anonymous as f64 - explained as f64, variance: NOISE * NOISE };
-        self.outside_heap.push(snapshot.time as f64 / 1e9, size, 0.0);
-        self.outside_heap.growth(3).map(|rate| rate.value)
     }
 }

@@ -1,5 +1,6 @@
 //! Takes snapshots. No symbols are resolved here.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use super::buffers::{self, Converter, Wanted};
@@ -54,9 +55,10 @@ pub(crate) fn peak_snapshot_of(guard: &RecursionGuard, wanted: Wanted<'_>) -> Op
 /// Adds the counters and the other totals to a list of buffers, which is that of now or of a `peak`.
 fn complete(guard: &RecursionGuard, mut converter: Converter, buffers: Vec<Buffer>, peak: Option<Peak>) -> Snapshot {
     let (time, stats) = (peak.map_or_else(sys::now, |peak| peak.time), counters::stats());
-    let mut allocated = Vec::new();
+    let (mut allocated, mut longest_lives) = (Vec::new(), Vec::new());
     engine::for_each_stack(|node| {
-        let amount = node.allocated();
+        let (amount, life) = (node.allocated(), node.longest_life.load(Relaxed));
+        longest_lives.extend((life > 0).then(|| (converter.stack(node), life)));
         allocated.extend((amount.blocks.value > 0.0).then(|| (converter.stack(node), amount)));
     });
     let external = |kind| if peak.is_none() { buffers::external_buffers(guard, kind, time) } else { Vec::new() };
@@ -76,6 +78,7 @@ fn complete(guard: &RecursionGuard, mut converter: Converter, buffers: Vec<Buffe
         external: external(ExternalKind::Buffer),
         handles: external(ExternalKind::Handle),
         allocated,
+        longest_lives,
         sizes: Histogram::from_units(guard, buckets::SIZES.read()),
         lifetimes: Histogram::from_units(guard, buckets::LIFETIMES.read()),
         sites: Lazy::default(),

@@ -70,8 +70,10 @@ pub(crate) fn on_free(address: usize, size: usize) {
 
 #[inline]
 fn record_lifetime(block: &LiveBlock) {
+    let life = sys::now().saturating_sub(block.born);
+    block.stack.note_life(life);
     if block.weight > 0.0 {
-        LIFETIMES.add(block.thread, sys::now().saturating_sub(block.born), block.weight);
+        LIFETIMES.add(block.thread, life, block.weight);
     }
 }
 

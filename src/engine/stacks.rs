@@ -1,4 +1,4 @@
-//! Stores each distinct stack once, with the total that it has ever allocated.
+//! Stores each distinct stack once, with the total that it has ever allocated and the longest life of its freed blocks.
 //!
 //! The stacks form a hash trie: each node has four children, chosen by two more bits of the hash. A node is
 //! published by one `Release` compare-and-swap. After that only its counters change, and it is never freed. So
@@ -39,6 +39,8 @@ pub(crate) struct StackNode {
     exact_bytes: AtomicU64,
     /// The total of the sampled blocks, as `Amount::to_array` in `f64` bits.
     sampled: [AtomicU64; 4],
+    /// The longest that one of its tracked blocks lived before it was freed, in nanoseconds.
+    pub(crate) longest_life: AtomicU64,
 }
 
 impl StackNode {
@@ -51,6 +53,7 @@ impl StackNode {
             exact_blocks: AtomicU64::new(0),
             exact_bytes: AtomicU64::new(0),
             sampled: [const { AtomicU64::new(0) }; 4],
+            longest_life: AtomicU64::new(0),
         }
     }
 
@@ -63,6 +66,14 @@ impl StackNode {
         }
         for (sum, term) in self.sampled.iter().zip(Amount::sample(size as f64, weight.into()).to_array()) {
             let _ = sum.fetch_update(Relaxed, Relaxed, |old| Some((f64::from_bits(old) + term).to_bits()));
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_life(&self, nanos: u64) {
+        // A new record is rare, so threads seldom write to the node.
+        if nanos > self.longest_life.load(Relaxed) {
+            self.longest_life.fetch_max(nanos, Relaxed);
         }
     }
 

@@ -43,6 +43,8 @@ pub struct Snapshot {
     pub(crate) devices: Vec<DeviceTotal>,
     /// Every stack, with what it has ever allocated.
     pub(crate) allocated: Vec<(Arc<Stack>, Amount)>,
+    /// Each stack that has had a tracked block freed, with the longest life of one in nanoseconds.
+    pub(crate) longest_lives: Vec<(Arc<Stack>, u64)>,
     pub(crate) sizes: Histogram,
     pub(crate) lifetimes: Histogram,
     pub(crate) sites: Lazy<Vec<Site>>,

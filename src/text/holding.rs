@@ -38,6 +38,9 @@ impl Display for TensorLabels<'_> {
     }
 }
 
+/// How many packages are named for a site that has none of the user's code.
+const MAX_PACKAGES: usize = 3;
+
 /// Where a site is: `at Cache::grow (src/cache.rs:88)`.
 pub struct SiteLocation<'a>(pub &'a Site);
 
@@ -46,7 +49,12 @@ impl Display for SiteLocation<'_> {
         show(f, |out, _| match (self.0.headline(), self.0.operation().and_then(Frame::callee_name)) {
             (Some(frame), _) if self.0.seen_at_label => write!(out, "labelled at {frame}"),
             (Some(frame), Some(operation)) => write!(out, "at {frame}, in {}", Escaped(&operation)),
-            (Some(frame), None) => write!(out, "at {frame}"),
+            (Some(frame), None) => {
+                write!(out, "at {frame}");
+                for (index, package) in self.0.stack.packages_above().into_iter().take(MAX_PACKAGES).enumerate() {
+                    write!(out, "{}{}", if index == 0 { ", called by " } else { " ← " }, Escaped(package));
+                }
+            }
             (None, _) => write!(out, "with no stack"),
         })
     }

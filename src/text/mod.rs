@@ -18,6 +18,7 @@ mod report;
 mod rows;
 mod units;
 mod values;
+mod verdict;
 
 pub(crate) use holding::TensorLabels;
 pub use holding::{Holding, SiteLocation};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{ByteChange, Bytes, Count, Elapsed, Escaped, EstimatedBytes, Lines, SiteLocation, TensorLabels, show};
+use super::{Bytes, Count, Elapsed, Escaped, EstimatedBytes, Lines, SiteLocation, TensorLabels, show};
 use crate::allocator::SetupError;
 use crate::analysis::{AgeBin, Report};
 use crate::model::Site;
@@ -53,15 +53,12 @@ impl Report {
     }
 
     fn write_growth(&self, out: &mut Lines) {
+        self.verdict().to_string().lines().for_each(|line| writeln!(out, "  {line}"));
         for suspect in self.suspects().iter().take(MAX_SUSPECTS) {
             writeln!(out, "  suspect: {suspect}");
         }
         if let Some(more @ 1..) = self.suspects().len().checked_sub(MAX_SUSPECTS) {
             writeln!(out, "  and {}", Count(more as u64, "slower one"));
-        }
-        if let Some(rate) = self.growth_outside_heap() {
-            let causes = "a leak in C code, or memory that the allocator holds";
-            writeln!(out, "  resident size grows by {}/s outside the Rust heap: {causes}", ByteChange(rate));
         }
     }
 

@@ -40,6 +40,22 @@ impl Lines {
         stack.callers().take(MAX_CALLERS).for_each(|frame| writeln!(self, "      from {frame}"));
     }
 
+    /// Adds a line for each frame of a site's stack. Unless `unfolded` is set, the frames of the standard library and
+    /// of async runtimes are folded: each run of them becomes one line that counts it.
+    pub fn stack(&mut self, site: &Site, unfolded: bool) {
+        let is_folded = |frame: &Frame| !unfolded && frame.is_plumbing() && site.headline() != Some(frame);
+        let mut runs = site.frames().chunk_by(|a, b| is_folded(a) && is_folded(b)).enumerate().peekable();
+        while let Some((index, run)) = runs.next() {
+            // The innermost run ends with the call that allocated, such as `Vec::push`.
+            let shown = usize::from(run.len() == 1 || (index == 0 && runs.peek().is_some()));
+            let (folded, shown) = run.split_at(run.len() - shown);
+            if !folded.is_empty() {
+                writeln!(self, "        ({} of the runtime)", Count(folded.len() as u64, "frame"));
+            }
+            shown.iter().for_each(|frame| writeln!(self, "        {frame}"));
+        }
+    }
+
     /// Adds a line with the largest tags, if there are any.
     pub fn tags(&mut self, tags: &[TagTotal]) {
         const MAX_TAGS: usize = 8;

@@ -1,10 +1,10 @@
-//! How snapshots, profiles, diffs, sites and suspects print.
+//! How snapshots, profiles, diffs and sites print.
 
 use std::fmt;
 
 use super::{ByteChange, Bytes, Count, Elapsed, EstimatedBytes, Holding, Lines, SiteLocation, show};
 use crate::allocator::SetupError;
-use crate::analysis::{Diff, Suspect};
+use crate::analysis::Diff;
 use crate::engine::Amount;
 use crate::model::{Profile, Site, Snapshot};
 
@@ -64,21 +64,5 @@ impl fmt::Display for Site {
                 writeln!(out, "    {}", SiteLocation(self));
             }
         })
-    }
-}
-
-/// How many of its parts a suspect prints.
-const MAX_PARTS: usize = 4;
-
-impl fmt::Display for Suspect {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (rate, parts) = (self.bytes_per_second(), self.parts());
-        let about = if rate.std_error > 0.0 { "about " } else { "" };
-        write!(f, "{about}{}/s, now {}", ByteChange(rate.value), Holding(self.site()))?;
-        write!(f, "\n      {}", SiteLocation(self.site()))?;
-        for part in parts.iter().take(if parts.len() > 1 { MAX_PARTS } else { 0 }) {
-            write!(f, "\n        {} {}", Holding(part), SiteLocation(part))?;
-        }
-        Ok(())
     }
 }

@@ -111,7 +111,12 @@ fn start_logger() {
     }
     let forms = "`off`, or a period such as `10s`, `500ms` or `5min`";
     let Some(Some(period)) = read("HEAPTALLY_LOG", forms, parse_period) else { return };
-    match Logger::every(period).start(sink::stderr) {
+    // The recorder warns about a bad limit.
+    #[cfg(feature = "record-lean")]
+    let limit = std::env::var("HEAPTALLY_LIMIT").ok().and_then(|text| text.parse::<super::Limit>().ok()?.bytes().ok());
+    #[cfg(not(feature = "record-lean"))]
+    let limit = None;
+    match Logger::every(period).limit(limit).start(sink::stderr) {
         Ok(logger) => {
             *sys::lock(&LOGGER) = Some(logger);
             sys::at_exit(last_report);

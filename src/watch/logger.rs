@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 
 use super::worker::{Role, WatchError, Worker};
-use crate::analysis::{Report, Reporter};
+use crate::analysis::{Report, Reporter, Schedule};
 use crate::engine::{GuardedMutex, RecursionGuard, guarded};
 use crate::model::{Buffer, sort_by};
 use crate::{allocator, capture};
@@ -68,6 +68,12 @@ impl Logger {
         self
     }
 
+    /// Sets the memory limit that reports count down to, in place of the cgroup's or the machine's.
+    pub(super) fn limit(self, bytes: Option<u64>) -> Self {
+        self.reporter.with(|reporter, _| reporter.limit = bytes);
+        self
+    }
+
     /// Makes one report now, on this thread. Each call is compared with the
     /// earlier ones, so calling it once a step finds suspects with no thread.
     pub fn report(&mut self) -> Report {
@@ -86,6 +92,7 @@ impl Logger {
             return Err(WatchError::ZeroPeriod("logger").into());
         }
         allocator::require_installed()?;
+        self.reporter.with(|reporter, _| reporter.restart(Schedule::Periodic(self.period)));
         guarded(|guard| {
             let shared = Arc::new(Shared { reporter: self.reporter, latest: None.into() });
             let (theirs, period) = (shared.clone(), self.period);

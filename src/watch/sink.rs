@@ -19,16 +19,11 @@ pub fn stderr(report: &Report) {
     guarded(|_| sys::write_stderr(&format!("{report}\n")));
 }
 
-#[cfg(any(feature = "log", feature = "tracing"))]
-fn is_alarming(report: &Report) -> bool {
-    !report.suspects().is_empty() || report.growth_outside_heap().is_some()
-}
-
 /// Logs the report under the target `heaptally`: as a warning if anything
 /// keeps growing, and otherwise at the info level.
 #[cfg(feature = "log")]
 pub fn log(report: &Report) {
-    let level = if is_alarming(report) { ::log::Level::Warn } else { ::log::Level::Info };
+    let level = if report.verdict().has_growth() { ::log::Level::Warn } else { ::log::Level::Info };
     ::log::log!(target: "heaptally", level, "{report}");
 }
 
@@ -39,7 +34,7 @@ pub fn log(report: &Report) {
 pub fn tracing(report: &Report) {
     let crate::model::Stats { bytes_in_use, peak_bytes_in_use, .. } = report.stats();
     let suspects = report.suspects().len();
-    if is_alarming(report) {
+    if report.verdict().has_growth() {
         ::tracing::warn!(target: "heaptally", bytes_in_use, peak_bytes_in_use, suspects, "{report}");
     } else {
         ::tracing::info!(target: "heaptally", bytes_in_use, peak_bytes_in_use, suspects, "{report}");

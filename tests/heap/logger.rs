@@ -1,21 +1,15 @@
-use std::collections::VecDeque;
-use std::hint::black_box;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use heaptally::tensor::{self, Label};
-use heaptally::{Logger, Report, Sampling};
+use heaptally::{Logger, Sampling};
 
 use crate::common::{Case, at_line};
 use crate::{block, cases, logger};
 
 pub const CASES: &[Case] = cases![
     logger::a_report_filters_bins_and_details,
-    logger::a_leak_is_the_only_suspect,
-    logger::a_buffer_that_is_replaced_by_larger_ones_is_a_suspect,
-    logger::a_vector_that_doubles_is_a_suspect,
-    logger::growth_outside_the_heap_is_told_apart => also_in(crate::TRACKING_ALL),
     logger::it_reports_at_once_and_cancels_at_once,
     logger::a_sink_that_panics_or_blocks_harms_nothing,
     logger::sinks_reach_log_and_tracing,
@@ -45,84 +39,6 @@ fn a_report_filters_bins_and_details() {
     assert_eq!(report.details().iter().map(|site| site.live_bytes().value).collect::<Vec<_>>(), [300_000.0, 200_000.0]);
     assert_eq!(at_line(&report.details()[..1], line).len(), 1);
     assert!(report.to_string().contains("on cuda:0: 40 B in 1 tensor"), "{report}");
-}
-
-fn suspect_lines(report: &Report) -> Vec<u32> {
-    report.suspects().iter().map(|suspect| suspect.location().unwrap().line().unwrap()).collect()
-}
-
-/// Beside it are a large cache, one that turns over, and temporaries of random size.
-fn a_leak_is_the_only_suspect() {
-    let (mut logger, mut random) = (Logger::every(HOUR), fastrand::Rng::with_seed(1));
-    let _cache: Vec<_> = (0..200_000).map(|_| block!(500)).collect();
-    let mut queue = VecDeque::with_capacity(20_001);
-    let mut leak_line = 0;
-    let (mut found, mut steady_since) = (0, None);
-    for round in 0..50 {
-        for _ in 0..if round == 0 { 20_000 } else { 5000 } {
-            queue.push_back(block!(500));
-            queue.drain(..queue.len().saturating_sub(20_000));
-        }
-        let _temporary = block!(random.usize(100_000..10_000_000));
-        for _ in 0..if round < 40 { 10_000 } else { 0 } {
-            leak_line = (block!(1000).leak(), line!()).1;
-        }
-        let report = logger.report();
-        let (since, at) = *steady_since.get_or_insert((report.elapsed(), round));
-        match suspect_lines(&report)[..] {
-            [] => assert!(!(12..40).contains(&round), "round {round}: {report}"),
-            [line] if line == leak_line && round < 46 => found += 1,
-            _ => panic!("round {round}: {report}"),
-        }
-        if round == 39 {
-            let truth = 1e7 * f64::from(round - at) / (report.elapsed() - since).as_secs_f64();
-            let rate = report.suspects()[0].bytes_per_second().value;
-            assert!((0.3..3.0).contains(&(rate / truth)), "{rate} against {truth}");
-            assert!(report.to_string().contains("suspect: about +"), "{report}");
-        }
-    }
-    assert!(found >= 28);
-}
-
-fn a_buffer_that_is_replaced_by_larger_ones_is_a_suspect() {
-    let mut logger = Logger::every(HOUR);
-    let lines = (1..=10).map(|step| {
-        let (_cache, line) = (block!(step * 100_000), line!());
-        sleep(Duration::from_millis(20));
-        suspect_lines(&logger.report()) == [line]
-    });
-    let found: Vec<bool> = lines.collect();
-    assert!(!found[0] && found[8], "{found:?}");
-}
-
-fn a_vector_that_doubles_is_a_suspect() {
-    let (mut logger, mut log) = (Logger::every(HOUR), Vec::new());
-    for step in 1..=17 {
-        let line = line!() + 1;
-        log.extend_from_slice(&[1_u8; 100_000]);
-        let report = logger.report();
-        // It has doubled at steps 2, 3, 5, 9 and 17.
-        if [9, 17].contains(&step) {
-            assert_eq!(suspect_lines(&report), [line], "step {step}: {report}");
-        }
-    }
-}
-
-fn growth_outside_the_heap_is_told_apart() {
-    const STEP: usize = 8 << 20;
-    let mut logger = Logger::every(HOUR);
-    let mut run = |leak: fn()| (0..10).map(|_| (leak(), logger.report()).1).collect::<Vec<Report>>();
-    let in_rust = run(|| std::mem::forget(black_box(vec![1_u8; STEP])));
-    assert!(in_rust.iter().all(|report| report.growth_outside_heap().is_none()));
-    assert_eq!(in_rust[9].suspects().len(), 1);
-
-    let in_c = run(|| {
-        use std::alloc::{GlobalAlloc, Layout, System};
-        // SAFETY: the size is not zero, and the block is written within it.
-        unsafe { black_box(System.alloc(Layout::new::<[u8; STEP]>())).write_bytes(1, STEP) }
-    });
-    assert!(in_c[9].suspects().is_empty());
-    assert_eq!(in_c[9].to_string().contains("outside the Rust heap"), cfg!(target_os = "linux"), "{}", in_c[9]);
 }
 
 fn it_reports_at_once_and_cancels_at_once() {

@@ -9,6 +9,7 @@ mod labels;
 mod logger;
 mod models;
 mod scopes;
+mod suspects;
 mod tracking;
 
 heaptally::install!();
@@ -22,6 +23,7 @@ fn main() -> std::process::ExitCode {
         fragmentation::CASES,
         labels::CASES,
         logger::CASES,
+        suspects::CASES,
         environment::CASES,
         scopes::CASES,
         models::CASES,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use heaptally::export::recording::{Point, Recording};
 use heaptally::export::{Profile, Symbols};
 use heaptally::text::{ByteChange, Bytes, Elapsed, Holding, Lines, SiteLocation};
-use heaptally::{Frame, FrameKind, Sampling, Site, Snapshot, Suspect};
+use heaptally::{Frame, FrameKind, Outcome, Sampling, Site, Snapshot, Suspect};
 use serde_json::{Value, json};
 
 use super::flame::{Tree, name_and_place};
@@ -55,9 +55,9 @@ pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value>
 
     let running = trend.second_half.as_ref().map_or(&end, |(_, latest)| latest);
     let mut page = details(&peak, running, &end);
-    let state = if !trend.suspects.is_empty() || trend.growth_outside_heap.is_some() {
+    let state = if trend.verdict.has_growth() {
         "bad"
-    } else if trend.is_judged {
+    } else if trend.verdict.outcome != Outcome::TooEarly {
         "good"
     } else {
         "unknown"
@@ -74,11 +74,13 @@ pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value>
     .into();
     page["facts"] =
         facts(recording::peak_bytes(recording), &end, recording.points.iter().filter_map(|point| point.resident).max());
+    let verdict = trend.verdict.to_string();
+    let (headline, notes) = verdict.split_once('\n').unzip();
     page["verdict"] = json!({
         "state": state,
-        "text": recording::verdict(&trend),
-        "note": recording::outside_heap_note(&trend),
-        "suspects": trend.suspects.iter().take(MAX_SUSPECTS).map(suspect).collect::<Value>(),
+        "text": headline.unwrap_or(&verdict),
+        "note": notes.map(|notes| notes.replace('\n', ". ")),
+        "suspects": trend.verdict.suspects.iter().take(MAX_SUSPECTS).map(suspect).collect::<Value>(),
     });
     page["series"] = json!({
         "ms": column(|point| Some(point.ms)),

@@ -13,6 +13,9 @@ use crate::{cases, files, heaptally, json, record};
 
 pub const CASES: &[Case] = cases![
     run_names_the_leak_and_a_steady_program_has_none,
+    #[cfg(target_os = "linux")]
+    a_clean_shutdown_does_not_erase_the_growth,
+    stacks_fold_the_runtimes_frames_unless_asked_for_all,
     run_passes_on_the_status_and_says_what_is_missing,
     #[cfg(target_os = "linux")]
     run_passes_on_signals,
@@ -53,6 +56,28 @@ fn run_names_the_leak_and_a_steady_program_has_none() {
     );
     let steady = record("steady", "program_leaks", &[("STEADY", "1"), ("HEAPTALLY_PERIOD", "40ms")]);
     assert_eq!(json("top --json", &[&steady])["suspects"], json!([]));
+}
+
+#[cfg(target_os = "linux")]
+fn a_clean_shutdown_does_not_erase_the_growth() {
+    let top = json("top --json", &[&record("cleans-up", "program_cleans_up", &[("HEAPTALLY_PERIOD", "100ms")])]);
+    let verdict = &top["recording"]["verdict"];
+    assert_eq!(top["suspects"][0]["site"]["location"]["line"], line("owned"), "{verdict}");
+    assert_eq!(verdict["outcome"], "grew_until_shutdown");
+    let outside = top["recording"]["growth_outside_heap"].as_f64().unwrap_or_else(|| panic!("{verdict}"));
+    assert!((25e6..80e6).contains(&outside), "{verdict}");
+}
+
+fn stacks_fold_the_runtimes_frames_unless_asked_for_all() {
+    let folder = record("folded", "program_exits", &[]);
+    let [folded, all] = ["top -n 1 --stacks", "top -n 1 --stacks --all-frames"]
+        .map(|it| output(&mut heaptally(it, &[&folder])).ok().stdout);
+    let place = format!("program_exits (cli/tests/command/programs.rs:{})", line("kept"));
+    assert!(folded.matches(&place).count() == 2 && folded.contains("frames of the runtime)"), "{folded}");
+    assert!(
+        !folded.contains("catch_unwind") && all.contains("catch_unwind") && !all.contains("of the runtime"),
+        "{all}"
+    );
 }
 
 fn run_passes_on_the_status_and_says_what_is_missing() {

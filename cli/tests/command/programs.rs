@@ -12,6 +12,7 @@ use crate::{block, cases, files};
 
 pub const CASES: &[Case] = cases![
     program_leaks => helper(),
+    program_cleans_up => helper(),
     program_churns => helper(),
     program_exits => helper(),
     program_follows_orders => helper(),
@@ -35,6 +36,27 @@ fn program_leaks() {
         kept.truncate(if leaks { usize::MAX } else { 1 });
         files(folder.as_ref()).first().is_some_and(|run| files(run).len() >= 14)
     });
+}
+
+/// Piles up blocks in Rust and in C until twenty snapshots have seen it do so, and frees both on its way out.
+fn program_cleans_up() {
+    use std::alloc::{GlobalAlloc, Layout, System};
+    let (folder, layout) = (std::env::var("HEAPTALLY_OUT").unwrap(), Layout::new::<[u8; 1 << 20]>());
+    let (mut in_rust, mut in_c) = (Vec::with_capacity(1000), Vec::with_capacity(1000));
+    // The work keeps pace with the clock, so that a busy machine does not make it uneven.
+    let started = std::time::Instant::now();
+    eventually("snapshots", || {
+        while in_c.len() as u128 <= started.elapsed().as_millis() / 20 {
+            in_rust.push(std::hint::black_box(vec![1_u8; 1 << 18])); // owned
+            // SAFETY: the size is not zero, and the block is written within it.
+            in_c.push(unsafe { System.alloc(layout) });
+            // SAFETY: as above.
+            unsafe { std::hint::black_box(in_c[in_c.len() - 1]).write_bytes(1, layout.size()) };
+        }
+        files(folder.as_ref()).first().is_some_and(|run| files(run).len() >= 22)
+    });
+    // SAFETY: each was allocated above with this layout.
+    in_c.into_iter().for_each(|block| unsafe { System.dealloc(block, layout) });
 }
 
 fn program_churns() {

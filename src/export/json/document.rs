@@ -123,6 +123,8 @@ pub(super) struct StackDoc {
     /// Bytes, their variance, blocks and their variance.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) allocated: [f64; 4],
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) longest_life_ns: u64,
 }
 
 #[derive(Serialize, Deserialize)]

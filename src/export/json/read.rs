@@ -61,9 +61,12 @@ fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore)
         calls.insert(id, symbols.call(call.address, module, doc::all_into(&call.frames)));
     }
     let (mut reader, mut stacks, mut allocated) = (StackReader::new(guard, program, calls), Vec::new(), Vec::new());
+    let mut longest_lives = Vec::new();
     for stack in doc.stacks {
-        let (amount, stack) = (Amount::from_array(stack.allocated), reader.stack(&stack.calls)?);
+        let (amount, life, stack) =
+            (Amount::from_array(stack.allocated), stack.longest_life_ns, reader.stack(&stack.calls)?);
         allocated.extend((amount.blocks.value > 0.0).then(|| (stack.clone(), amount)));
+        longest_lives.extend((life > 0).then(|| (stack.clone(), life)));
         stacks.push(stack);
     }
     let tensors: Vec<TensorInfo> = doc.tensors.into_iter().map(|tensor| TensorInfo(Arc::new(tensor.into()))).collect();
@@ -107,6 +110,7 @@ fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore)
         external: buffers(doc.external, true)?,
         handles: buffers(doc.handles, true)?,
         allocated,
+        longest_lives,
         sizes: Histogram::from_weights(guard, doc.sizes.into_iter()),
         lifetimes: Histogram::from_weights(guard, doc.lifetimes_ns.into_iter()),
         program: Some(reader.program),

@@ -1,4 +1,4 @@
-//! Reports, sites and suspects as JSON. These are written and never read.
+//! Reports, verdicts, sites and suspects as JSON. These are written and never read.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::document::{DeviceDoc, OverheadDoc, StatsDoc, all_into};
 use super::versioned::Versioned;
-use crate::analysis::{AgeBin, Listing, Report, Suspect};
+use crate::analysis::{AgeBin, Growth, Listing, Outcome, Report, Suspect, Verdict};
 use crate::engine::guarded;
 use crate::export::emit;
 use crate::model::{Estimate, Site, TagTotal, TensorInfo};
@@ -49,8 +49,34 @@ fn site_json(site: &Site) -> Value {
 impl Serialize for Suspect {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (rate, external) = (self.bytes_per_second(), self.is_external());
-        guarded(|_| json!({ "bytes_per_second": estimate(rate), "external": external, "site": self.site() }))
+        guarded(|_| json!({ "bytes_per_second": estimate(rate), "external": external, "site": self.site(), "parts": self.parts() }))
             .serialize(serializer)
+    }
+}
+
+/// A verdict serialises as it appears in a `heaptally-report` document, where the suspects stand beside it.
+impl Serialize for Verdict {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let outcome = match self.outcome {
+            Outcome::Growing => "growing",
+            Outcome::GrewUntilShutdown => "grew_until_shutdown",
+            Outcome::LevelledOff => "levelled_off",
+            Outcome::Freed => "freed",
+            Outcome::Steady => "steady",
+            Outcome::TooEarly => "too_early",
+        };
+        let growth =
+            |it: Growth| json!({ "bytes_per_second": it.bytes_per_second, "since_seconds": it.since.as_secs_f64() });
+        let value = guarded(|_| {
+            json!({
+                "outcome": outcome,
+                "heap": self.heap.map(growth),
+                "explained_share": self.explained_share(),
+                "outside_heap": self.outside_heap.map(growth),
+                "seconds_to_limit": self.time_to_limit.map(|(_, time)| time.as_secs_f64()),
+            })
+        });
+        value.serialize(serializer)
     }
 }
 
@@ -89,6 +115,7 @@ fn report_json(report: &Report) -> Value {
         "resident_bytes": report.resident_bytes(),
         "growth_outside_heap": report.growth_outside_heap(),
         "suspects": report.suspects(),
+        "verdict": report.verdict(),
         "ages": Value::from_iter(report.ages().iter().map(age_bin)),
         "details": report.details(),
         "tags": Value::from_iter(report.tags().iter().map(tag)),

@@ -37,6 +37,10 @@ pub(crate) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Res
         let index = tables.stack(stack);
         tables.stacks[index].allocated = amount.to_array();
     }
+    for (stack, nanos) in &snapshot.longest_lives {
+        let index = tables.stack(stack);
+        tables.stacks[index].longest_life_ns = *nanos;
+    }
     let buckets = |histogram: &Histogram| histogram.buckets().map(|(range, blocks)| (*range.start(), blocks)).collect();
     let body = SnapshotDoc {
         unix_ms: since_epoch(snapshot.date).as_millis() as u64,
@@ -99,7 +103,7 @@ impl Tables<'_> {
         let call = |call: &Call| number(calls, Arc::as_ptr(call).addr(), |_| call_doc(call)) as u64;
         number(stacks, Arc::as_ptr(stack).addr(), |_| {
             let calls = exporter.export(stack).stored.iter().flat_map(|(_, calls)| calls).map(call).collect();
-            StackDoc { calls, allocated: [0.0; 4] }
+            StackDoc { calls, allocated: [0.0; 4], longest_life_ns: 0 }
         })
     }
 }

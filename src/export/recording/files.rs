@@ -86,6 +86,10 @@ pub struct Point {
     pub committed: Option<u64>,
     /// The resident size, if the platform tells.
     pub resident: Option<u64>,
+    /// The part of the resident size that is not mapped from files. The first release did not record it.
+    pub anonymous: Option<u64>,
+    /// heaptally's own memory. The first release did not record it.
+    pub own: Option<u64>,
 }
 
 impl Point {

@@ -22,7 +22,7 @@
 //! let (recording, symbols) = (Recording::open(path)?, &mut SymbolStore::new(()));
 //! let peak = recording.peak(symbols)?.expect("a peak");
 //! assert_eq!(Site::by_line(peak.sites())[0].live_bytes().value, 8388608.0);
-//! for suspect in recording.trend(symbols)?.suspects {
+//! for suspect in recording.trend(symbols)?.verdict.suspects {
 //!     println!("{suspect}");
 //! }
 //! # std::fs::remove_dir_all(folder)
@@ -31,6 +31,7 @@
 
 pub(crate) mod files;
 mod read;
+mod shutdown;
 mod trend;
 
 pub use files::{Header, Point, Reason, SERIES, Scan};

@@ -1,68 +1,115 @@
-//! Finds what kept growing during a recording.
+//! Gives the verdict on a recording.
 
+use std::collections::HashSet;
 use std::io;
 
-use super::files::Reason;
+use super::files::{Point, Reason};
 use super::read::Recording;
-use crate::analysis::{History, Suspect};
+use super::shutdown::last_before_shutdown;
+use crate::analysis::{Judge, Outcome, Schedule, Total, Verdict};
 use crate::engine::guarded;
 use crate::model::Snapshot;
 use crate::symbols::SymbolStore;
 
-/// What a recording's periodic snapshots show together.
+/// The least fall at the end that can be a shutdown: of the heap, and of the resident size.
+const MIN_HEAP_FALL: u64 = 32 << 10;
+const MIN_RESIDENT_FALL: u64 = 2 << 20;
+
+/// What a recording's snapshots and totals show together.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Trend {
-    /// The lines that keep growing, fastest first. They are found as the [`Logger`](crate::Logger) finds them.
-    pub suspects: Vec<Suspect>,
-    /// Whether there were enough snapshots to name a suspect. If not, no suspects does not mean no leak.
-    pub is_judged: bool,
+    /// Whether memory kept growing, and where. It is reached as the [`Logger`](crate::Logger)'s is.
+    pub verdict: Verdict,
     /// A snapshot from the middle of the run, and the last one before the program began to exit.
     pub second_half: Option<(Snapshot, Snapshot)>,
-    /// In bytes per second, how fast resident size keeps growing beyond what the Rust heap explains.
-    pub growth_outside_heap: Option<f64>,
 }
 
 impl Recording {
-    /// Reads the periodic snapshots one by one, and judges their growth.
+    /// Reads the snapshots one by one, and judges their growth.
     pub fn trend(&self, symbols: &mut SymbolStore) -> io::Result<Trend> {
-        const MIN_SNAPSHOTS: usize = 5;
-        let (mut history, mut count, mut middle, mut latest) = (History::default(), 0, None, None::<Snapshot>);
-        let mut periodic = self.snapshots.iter().filter(|file| file.reason == Reason::Periodic).peekable();
         guarded(|guard| {
-            while let Some(file) = periodic.next() {
-                let Some(snapshot) = file.load(symbols)? else { continue };
-                // A program that is shutting down frees what it leaked too, so a last fall is ignored.
-                let has_fallen = latest.as_ref().is_some_and(|before| snapshot.bytes_in_use < before.bytes_in_use);
-                if periodic.peek().is_none() && self.has_exited() && has_fallen {
-                    break;
+            // A point with a damaged time would hold up all the later ones.
+            let is_in_order =
+                |&(index, point): &(usize, &Point)| self.points.get(index + 1).is_none_or(|next| point.ms <= next.ms);
+            let points: Vec<Point> =
+                self.points.iter().enumerate().filter(is_in_order).map(|(_, point)| *point).collect();
+            let shutdown = |size: &dyn Fn(&Point) -> u64, min_fall: u64| {
+                let index = last_before_shutdown(&points, size, min_fall).filter(|_| self.has_exited())?;
+                Some(self.nanos_of(&points[index]))
+            };
+            let heap_until = shutdown(&|point| point.live, MIN_HEAP_FALL);
+            let outside_until = shutdown(&|point| point.resident.unwrap_or(0), MIN_RESIDENT_FALL);
+            let until = heap_until.unwrap_or(u64::MAX);
+
+            let mut judge = Judge::new(Schedule::Recording, self.header.limit_bytes);
+            let mut points = points.iter().take_while(|point| self.nanos_of(point) <= until).peekable();
+            let (mut middle, mut latest, mut at_exit, mut own) = (None, None::<Snapshot>, None, 0);
+            let mut push = |snapshot: Snapshot| {
+                // Points of the first release lack our own memory. It may have doubled since the snapshot.
+                own = snapshot.overhead.own_bytes.saturating_add(snapshot.overhead.symbol_bytes).saturating_mul(2);
+                while let Some(point) = points.next_if(|point| self.nanos_of(point) <= snapshot.time) {
+                    judge.push_total(self.total(point, own));
                 }
-                history.push(guard, &snapshot);
-                count += 1;
+                judge.push(guard, &snapshot);
                 let before = latest.replace(snapshot);
-                middle = before.filter(|it| middle.is_none() || self.time_of(it) <= self.duration() / 2).or(middle);
+                middle =
+                    before.filter(|it| middle.is_none() || self.time_of(it) <= self.duration() / 2).or(middle.take());
+            };
+            let mut last_time = 0;
+            for file in &self.snapshots {
+                match file.load(symbols)? {
+                    // A point follows its snapshot, and its time is cut to milliseconds.
+                    Some(snapshot)
+                        if snapshot.time <= until.saturating_add(1_000_000)
+                            && (file.reason != Reason::Exit || heap_until.is_none()) =>
+                    {
+                        last_time = snapshot.time;
+                        push(snapshot);
+                    }
+                    snapshot => at_exit = snapshot.or(at_exit),
+                }
             }
-            Ok(Trend {
-                suspects: latest.as_ref().map(|latest| history.suspects(guard, latest)).unwrap_or_default(),
-                is_judged: count >= MIN_SNAPSHOTS,
-                second_half: middle.zip(latest),
-                growth_outside_heap: self.growth_outside_heap(),
-            })
+            // A heap that grew until shutdown had its peak just before.
+            if heap_until.is_some()
+                && let Some(peak) = self.peak(symbols)?.filter(|peak| peak.time > last_time)
+            {
+                push(peak);
+            }
+            points.for_each(|point| judge.push_total(self.total(point, own)));
+
+            let mut verdict = judge.verdict(guard, outside_until.unwrap_or(u64::MAX));
+            if self.has_exited() {
+                verdict.time_to_limit = None;
+            }
+            if let Some((latest, at_exit)) = latest.as_ref().zip(at_exit.as_ref())
+                && verdict.outcome == Outcome::Growing
+                && was_freed(&verdict, latest, at_exit)
+            {
+                verdict.outcome = Outcome::GrewUntilShutdown;
+            }
+            Ok(Trend { verdict, second_half: middle.zip(latest) })
         })
     }
 
-    /// The rate at which resident size less twice the heap's peak grew, if it did in each of the last three
-    /// quarters of the run.
-    fn growth_outside_heap(&self) -> Option<f64> {
-        /// Resident size moves in steps of whole arenas, so smaller changes mean nothing.
-        const MIN_STEP: f64 = 4.0 * 1024.0 * 1024.0;
-        let end = self.points.last()?.ms;
-        let unexplained = |quarter: u64| {
-            let point = self.points.iter().find(|point| point.ms >= end / 4 * quarter)?;
-            Some(point.resident? as f64 - 2.0 * point.peak as f64)
-        };
-        let levels = [unexplained(1)?, unexplained(2)?, unexplained(3)?, unexplained(4)?];
-        let keeps_growing = levels.windows(2).all(|pair| pair[1] - pair[0] >= MIN_STEP);
-        keeps_growing.then(|| (levels[3] - levels[0]) / (0.75 * end as f64 / 1e3))
+    fn nanos_of(&self, point: &Point) -> u64 {
+        self.header.started_clock_ns.saturating_add(point.ms.saturating_mul(1_000_000))
     }
+
+    fn total(&self, point: &Point, own: u64) -> Total {
+        let Point { live, peak, committed: held, .. } = *point;
+        let resident = point.anonymous.or(point.resident);
+        Total { nanos: self.nanos_of(point), live, peak, held, resident, own: point.own.unwrap_or(own) }
+    }
+}
+
+/// Whether the shutdown freed nearly all of what grew: the suspects' lines, or else the whole heap.
+fn was_freed(verdict: &Verdict, before: &Snapshot, at_exit: &Snapshot) -> bool {
+    let lines: HashSet<String> =
+        verdict.suspects.iter().flat_map(|it| it.parts()).map(|it| it.stack.line_key()).collect();
+    let held = |snapshot: &Snapshot| -> f64 {
+        let on_lines = snapshot.sites().iter().filter(|site| lines.contains(&site.stack.line_key()));
+        if lines.is_empty() { snapshot.bytes_in_use as f64 } else { on_lines.map(|site| site.live.bytes.value).sum() }
+    };
+    held(at_exit) < held(before) / 10.0
 }

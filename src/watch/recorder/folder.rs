@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::thinning::least_missed;
+use crate::analysis::least_missed;
 use crate::engine::RecursionGuard;
 use crate::error::in_file;
 use crate::export::recording::files::{self, Header, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SERIES, Scan};

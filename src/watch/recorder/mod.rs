@@ -7,7 +7,6 @@ mod folder;
 mod handle;
 mod limit;
 mod run;
-mod thinning;
 
 pub use handle::{Recorder, RecorderHandle};
 pub use limit::Limit;

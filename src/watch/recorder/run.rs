@@ -32,6 +32,7 @@ struct State {
     next_point: Duration,
     next_snapshot: Duration,
     next_limit_snapshot: Duration,
+    next_scan: Duration,
     is_over_limit: bool,
     /// The bytes in use in the stored peak.
     peak: u64,
@@ -64,13 +65,21 @@ impl Run {
         }
         let age = self.started.elapsed();
         if age >= self.state.next_snapshot {
-            self.attempt(|run| run.snapshot(guard, Reason::Periodic));
+            let is_saved = self.attempt(|run| run.snapshot_without_scan(guard, Reason::Periodic)).is_some();
             self.attempt(|run| run.save_peak(guard, 1.05));
             let cost = self.started.elapsed() - age;
             // A short run needs several snapshots to show a trend, so the gap starts small and grows with the
             // run's age. It also grows until snapshots take under 2% of a core.
-            let by_default = || (age / 4).clamp(100 * MILLISECOND, DEFAULT_PERIOD).max((50 * cost).min(age / 2));
+            let by_default = || (age / 8).clamp(100 * MILLISECOND, DEFAULT_PERIOD).max((50 * cost).min(age / 4));
             self.state.next_snapshot = age.saturating_add(self.options.period.unwrap_or_else(by_default).max(2 * cost));
+            // A scan for retainers costs far more than a snapshot. It has a budget of its own, so that it does not
+            // make the snapshots too rare to judge.
+            if is_saved && age >= self.state.next_scan {
+                self.attempt(|run| run.save_retainers(false));
+                let cost = self.started.elapsed() - age;
+                let by_default = if self.options.period.is_none() { (50 * cost).min(age / 2) } else { Duration::ZERO };
+                self.state.next_scan = age.saturating_add(by_default.max(2 * cost));
+            }
         } else if age >= self.state.next_point {
             self.attempt(|run| run.point(guard));
         }
@@ -126,13 +135,17 @@ impl Run {
     }
 
     pub(super) fn snapshot(&mut self, guard: &RecursionGuard, reason: Reason) -> io::Result<PathBuf> {
-        let saved = self.folder.add_snapshot(guard, reason);
-        let noted = self.point(guard);
-        let path = saved.and_then(|path| noted.map(|()| path))?;
+        let path = self.snapshot_without_scan(guard, reason)?;
         // The scan comes after the snapshot is on disk, since it takes time and memory that the process may not
         // have.
         self.attempt(|run| run.save_retainers(reason == Reason::Exit));
         Ok(path)
+    }
+
+    fn snapshot_without_scan(&mut self, guard: &RecursionGuard, reason: Reason) -> io::Result<PathBuf> {
+        let saved = self.folder.add_snapshot(guard, reason);
+        let noted = self.point(guard);
+        saved.and_then(|path| noted.map(|()| path))
     }
 
     fn save_retainers(&mut self, at_exit: bool) -> io::Result<()> {
@@ -143,8 +156,9 @@ impl Run {
     }
 
     fn point(&mut self, guard: &RecursionGuard) -> io::Result<()> {
-        let (age, stats) = (self.started.elapsed(), capture::stats());
+        let (age, stats, overhead) = (self.started.elapsed(), capture::stats(), capture::overhead());
         self.state.next_point = age + (age / 100).clamp(20 * MILLISECOND, Duration::from_secs(1));
+        let resident = sys::resident();
         self.folder.add_point(Point {
             ms: age.as_millis() as u64,
             live: stats.bytes_in_use,
@@ -153,7 +167,9 @@ impl Run {
             allocs: stats.num_allocs,
             allocated: stats.bytes_allocated,
             committed: capture::held_bytes(guard),
-            resident: sys::resident().map(|resident| resident.total),
+            resident: resident.map(|resident| resident.total),
+            anonymous: resident.map(|resident| resident.anonymous),
+            own: Some(overhead.own_bytes + overhead.symbol_bytes),
         })
     }
 

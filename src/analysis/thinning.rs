@@ -1,7 +1,7 @@
 //! Thins out a series so that it still covers all of its time, and the recent part more densely.
 
 /// The item whose removal leaves the smallest gap relative to its age. It is never the first or the last.
-pub(super) fn least_missed<T>(items: &[T], time: impl Fn(&T) -> u64) -> Option<usize> {
+pub(crate) fn least_missed<T>(items: &[T], time: impl Fn(&T) -> u64) -> Option<usize> {
     let now = time(items.last()?);
     let cost = |around: &[T]| {
         let start = time(&around[0]);

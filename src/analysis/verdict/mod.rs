@@ -1,0 +1,18 @@
+//! Decides whether memory keeps growing, and which code is responsible. docs/verdicts.md explains the method.
+//!
+//! [`Judge`] takes one snapshot after another. `totals` asks whether the exact totals grow. `history` keeps each
+//! stack's blocks and sizes, `growth` tests one group of stacks, `search` picks the groups from the call tree, and
+//! `suspect` merges those that grow together.
+
+mod curve;
+mod growth;
+mod history;
+mod judge;
+mod outcome;
+mod search;
+mod suspect;
+mod totals;
+
+pub use outcome::{Growth, Outcome, Verdict};
+pub use suspect::Suspect;
+pub(crate) use {judge::*, totals::Total};
