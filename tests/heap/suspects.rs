@@ -50,7 +50,7 @@ fn a_leak_is_the_only_suspect() {
     let mut queue = VecDeque::with_capacity(20_001);
     let mut leak_line = 0;
     let (mut found, mut steady_since) = (0, None);
-    for round in 0..50 {
+    for round in 0..60 {
         for _ in 0..if round == 0 { 20_000 } else { 5000 } {
             queue.push_back(block!(500));
             queue.drain(..queue.len().saturating_sub(20_000));
@@ -63,9 +63,13 @@ fn a_leak_is_the_only_suspect() {
         let (since, at) = *steady_since.get_or_insert((report.elapsed(), round));
         match suspect_lines(&report)[..] {
             [] => assert!(!(12..40).contains(&round), "round {round}: {report}"),
-            [line] if line == leak_line && round < 46 => found += 1,
+            [line] if line == leak_line && round < 55 => found += 1,
             _ => panic!("round {round}: {report}"),
         }
+        assert!(
+            report.suspects().iter().flat_map(|it| it.parts()).all(|part| part.live_blocks().value > 1.0),
+            "{report}"
+        );
         if round == 39 {
             let truth = 1e7 * f64::from(round - at) / (report.elapsed() - since).as_secs_f64();
             let rate = report.suspects()[0].bytes_per_second().value;

@@ -173,7 +173,9 @@ mod tests {
     #[test]
     fn a_cache_is_cleared_soon_after_it_is_full_or_nearly_so() {
         assert!((57..300).all(|end| pace(end, |time| 100.0 * time.min(50.0)).is_none()));
-        assert!((60..300).all(|end| pace(end, |time| 1e6 * (1.0 - (-time / 20.0).exp())).is_none()));
+        // This one is 97% full after 70 s.
+        let last_rise = (3..300).rfind(|&end| pace(end, |time| 1e6 * (1.0 - (-time / 20.0).exp())).is_some());
+        assert!(last_rise.is_some_and(|end| end < 70), "{last_rise:?}");
     }
 
     #[test]

@@ -95,7 +95,9 @@ impl GrowthTests<'_> {
     }
 
     fn survivors<'a>(&self, group: &[&'a StackHistory], is_one_line: bool, was_growing: bool) -> Option<Finding<'a>> {
-        let (group, longest_life) = without_rare_long_lives(group);
+        // One young temporary would make a leak that has stopped seem to go on.
+        let may_survive = |stack: &&StackHistory| stack.has_lasted || stack.levels.len() == 1;
+        let (group, longest_life) = without_rare_long_lives(group.iter().copied().filter(may_survive).collect());
         let end = self.history.now() - SURVIVOR_AGE * longest_life;
         let mut cohorts: Vec<&Cohort> =
             group.iter().flat_map(|stack| &stack.cohorts).filter(|it| it.born <= end).collect();
@@ -180,8 +182,7 @@ impl GrowthTests<'_> {
 ///
 /// No more than a few may go. In a cache that many stacks fill, some stacks have had no sample freed by chance, and
 /// alone they would look like a leak.
-fn without_rare_long_lives<'a>(group: &[&'a StackHistory]) -> (Vec<&'a StackHistory>, f64) {
-    let mut group = group.to_vec();
+fn without_rare_long_lives(mut group: Vec<&StackHistory>) -> (Vec<&StackHistory>, f64) {
     largest_first(&mut group, |stack| stack.longest_life);
     let mut allowance = group.iter().map(|stack| stack.live_bytes()).sum::<f64>() / 5.0;
     let left_out = group.iter().take_while(|stack| {

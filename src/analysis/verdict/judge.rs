@@ -11,7 +11,7 @@ use super::history::{History, Reading, by_stack_id};
 use super::outcome::{Growth, Outcome, Verdict};
 use super::search::Search;
 use super::suspect::{Suspect, clusters};
-use super::totals::{MIN_HEAP_GAIN, MIN_OUTSIDE_GAIN, Series, Total};
+use super::totals::{HUGE_PAGE_SLACK, MIN_HEAP_GAIN, MIN_OUTSIDE_GAIN, Series, Total};
 use crate::analysis::sites::SiteSums;
 use crate::analysis::thinning::least_missed;
 use crate::engine::{RecursionGuard, Sum};
@@ -182,7 +182,9 @@ impl Judge {
             since: since_start(rise.since),
         };
         let heap = total.rise(min_span, MIN_HEAP_GAIN).map(growth);
-        let outside_heap = outside.rise(min_span, MIN_OUTSIDE_GAIN).map(growth);
+        let held = self.series(&|total| total.held.map(|held| held.min(total.peak.saturating_mul(2))));
+        let is_not_slack = |rise: &Rise| rise.gain.value > HUGE_PAGE_SLACK * held.gain(rise.measured);
+        let outside_heap = outside.rise(min_span, MIN_OUTSIDE_GAIN).filter(is_not_slack).map(growth);
 
         // A recording's totals go on after its last snapshot, and may show that the growth has ended since.
         let (end, now) = (self.totals.last().map_or(0.0, |total| total.0), self.heap.history.now());

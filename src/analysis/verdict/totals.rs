@@ -9,6 +9,9 @@ pub(super) const MIN_HEAP_GAIN: f64 = 32.0 * 1024.0;
 /// Resident size moves in steps of huge pages, so a smaller gain outside the heap means nothing.
 pub(super) const MIN_OUTSIDE_GAIN: f64 = 4.0 * 1024.0 * 1024.0;
 
+/// Huge pages round up what an allocator holds, and can add this share to it in resident memory.
+pub(super) const HUGE_PAGE_SLACK: f64 = 0.125;
+
 const EXACT: Threshold = Threshold { errors: 0.0, errors_per_third: 0.0, share_per_third: 0.12 };
 
 /// The process's totals at one moment, in bytes.
@@ -53,6 +56,11 @@ impl Series {
     pub(super) fn range(&self, from: f64, to: f64) -> (f64, f64) {
         let sizes = self.0.since(from).iter().take_while(|point| point.0 <= to).map(|point| point.1.value);
         sizes.fold((f64::MAX, 0.0), |(low, high), size| (low.min(size), high.max(size)))
+    }
+
+    /// How much the size rose between two times.
+    pub(super) fn gain(&self, (from, to): (f64, f64)) -> f64 {
+        self.0.at(to).value - self.0.at(from).value
     }
 
     /// The highest size, and when the series first came close to it.
