@@ -20,7 +20,7 @@ use clap::{Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
-  heaptally run -- target/release/app     LiveBlock a program, and print a summary
+  heaptally run -- target/release/app     Record a program, and print a summary
   heaptally report heaptally-out          Write the newest recording there as one HTML page
   heaptally top --at end heaptally-out    List the lines that hold memory at its end
   heaptally diff old.pb.gz new.pb.gz      Compare two heap profiles";

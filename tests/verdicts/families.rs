@@ -24,9 +24,9 @@ macro_rules! families {
 
 pub const FAMILIES: &[Family] = families![
     true, false: steady saw_same saw_beside bursts vec_doubling map_rehash many_paths many_lines helper late big_heap owned;
-    false, false: warm_up warm_up_random lru sawtooth batch queue;
+    false, false: warm_up warm_up_random lru sawtooth batch queue lru_on_many_lines;
     true, true: daily_cycle backlog lost_sessions cache_entries many_functions;
-    false, true: random_eviction lru_on_many_lines cache_with_map reused_buffer;
+    false, true: random_eviction sessions_in_many_functions cache_with_map reused_buffer;
 ];
 
 const ALWAYS: (f64, f64) = (0.0, 1.0);
@@ -228,6 +228,15 @@ fn lru_on_many_lines(program: &mut Program, bytes: f64) {
         (0..program.random.u32(10..200)).map(|line| program.stack(&[("cache", 100 + line)])).collect();
     let life = program.about(0.05, 0.5);
     evicting(program, &stacks, bytes, life);
+}
+
+/// Each session lives for between a half and the whole of a timeout.
+fn sessions_in_many_functions(program: &mut Program, bytes: f64) {
+    let function = |index: u32| [(&*format!("part{index}").leak(), 200 + index), ("cache", 500 + index)];
+    let stacks: Vec<usize> = (0..program.random.u32(5..100)).map(|it| program.stack(&function(it))).collect();
+    let timeout = program.about(0.05, 0.5);
+    let freed = |it: &mut Program, born: f64| born + it.between(0.5, 1.0) * timeout;
+    program.flow(&stacks, bytes / (0.75 * timeout), ALWAYS, 1000.0 / timeout, &freed);
 }
 
 fn cache_with_map(program: &mut Program, bytes: f64) {

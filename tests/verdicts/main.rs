@@ -90,11 +90,11 @@ fn each_family_is_judged_right() {
     assert_eq!(score(0..2), [0.0; 2]);
 }
 
-/// The thresholds were chosen on seeds below 1,000.
+/// The thresholds were chosen on seeds below 20,000.
 #[test]
 #[ignore = "takes minutes"]
 fn leaks_are_named_and_false_alarms_are_rare() {
-    let first = std::env::var("FIRST_SEED").map_or(10_000, |seed| seed.parse().unwrap());
+    let first = std::env::var("FIRST_SEED").map_or(20_000, |seed| seed.parse().unwrap());
     let count = std::env::var("SEEDS").map_or(100, |count| count.parse().unwrap());
     let [missed, false_alarms] = score(first..first + count);
     assert!(missed <= 0.02 && false_alarms < 0.01, "{missed} missed, {false_alarms} false alarms");

@@ -59,6 +59,17 @@ impl<'a> Finding<'a> {
             evidence,
         })
     }
+
+    /// Whether its blocks are no older than those that a much larger group of stacks has freed. In a cache that many
+    /// stacks fill, one of them is bound to have got all its blocks lately, and alone it looks like a leak.
+    pub(super) fn may_be_part_of_a_cache(&self, history: &History) -> bool {
+        const MANY: usize = 4;
+        let cohorts = self.stacks.iter().flat_map(|stack| &stack.cohorts);
+        let oldest = cohorts.map(|cohort| history.now() - cohort.born).fold(0.0, f64::max);
+        let evicting = Vec::from_iter(history.stacks.values().filter(|it| SURVIVOR_AGE * it.longest_life > oldest));
+        let bytes = |stacks: &[&StackHistory]| stacks.iter().map(|stack| stack.live_bytes()).sum::<f64>();
+        evicting.len() >= MANY && bytes(&evicting) >= MANY as f64 * bytes(&self.stacks)
+    }
 }
 
 /// What the tests need to know besides the group.

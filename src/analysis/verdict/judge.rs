@@ -238,13 +238,13 @@ fn find<'a>(space: &'a Population, min_span: f64, total: Option<&Series>) -> (Ha
                 search.run();
             }
         }
-        // A container shows no sign of being full until its next doubling is overdue. But if it only indexes
-        // something much larger that has stopped growing, it has stopped too.
         Some((total, None)) => search.found.retain(|(_, finding)| match finding.evidence {
+            // A container shows no sign of being full until its next doubling is overdue. But if it only indexes
+            // something much larger that has stopped growing, it has stopped too.
             Evidence::Container { previous_step: since, bytes: size } => {
                 total.range(since, f64::MAX).1 - total.range(0.0, since).1 < 3.0 * size
             }
-            _ => true,
+            _ => !finding.may_be_part_of_a_cache(&space.history),
         }),
         None => {}
     }
