@@ -29,14 +29,16 @@ install_conda() {
     [[ -d $1 ]] || micromamba create -q -y -p "$1" -c conda-forge "${@:2}"
 }
 
-# What .ci/platforms needs. It uses the oldest Rust that we support, which comes with other platforms' standard libraries.
+# What only .ci/long needs. .ci/platforms uses the oldest Rust that we support, which comes with other platforms' standard
+# libraries.
 install_platform_tools() {
     install_debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user musl-tools gcc-mingw-w64-x86-64-win32 wine wine64
+    install_debian make valgrind
     install_conda "$oldest" {rust,rust-src,rust-std-aarch64-unknown-linux-gnu,rust-std-aarch64-apple-darwin}=1.93.1
 }
 
 install_tools() {
-    local wanted=(binutils chromium flatbuffers-compiler git prometheus python3-venv shellcheck)
+    local wanted=(binutils chromium debuginfod flatbuffers-compiler git prometheus python3-venv shellcheck)
     command -v npm >/dev/null || wanted+=(nodejs npm)
     install_debian "${wanted[@]}"
 

@@ -20,6 +20,8 @@ pub mod tensor;
 pub mod text;
 mod watch;
 
+#[cfg(feature = "jemalloc")]
+pub use allocator::JemallocBackend;
 pub use allocator::{Backend, Held, Tally, is_installed};
 pub use analysis::{AgeBin, Diff, Growth, Listing, Outcome, Report, Suspect, Verdict};
 pub use capture::{

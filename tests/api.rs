@@ -34,7 +34,9 @@ fn list_api() -> BTreeSet<String> {
     let _ = fs::remove_file(&json);
     // Without its page, Cargo runs rustdoc again.
     let _ = fs::remove_dir_all(json.with_extension(""));
-    output(cargo("doc -p heaptally --lib --no-deps --all-features --locked").env("RUSTDOC", &rustdoc)).ok();
+    let mut doc = cargo("doc -p heaptally --lib --no-deps --all-features --locked");
+    // Nothing is linked, so jemalloc need not be built.
+    output(doc.env("RUSTDOC", &rustdoc).env("JEMALLOC_OVERRIDE", "/unused/libjemalloc.a")).ok();
 
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build().unwrap();
     // A type may gain an auto trait, and no stable program can name the two unstable ones.

@@ -35,6 +35,9 @@ pub struct Arguments {
     /// What a frame's width stands for, in `folded` and `svg`
     #[arg(long, value_enum, default_value = "live-bytes")]
     measure: Measure,
+    /// With `nd4j`, add a histogram of the blocks' lifetimes. ND4J's own `LogFileWriter` cannot read a log that has one
+    #[arg(long)]
+    histogram: bool,
     #[command(flatten)]
     sources: Sources,
 }
@@ -53,7 +56,7 @@ enum Format {
     Tensorflow,
     /// An event file with every snapshot of a recording; a step is a millisecond
     Tensorboard,
-    /// A UI log with the series and lifetimes of a recording
+    /// A UI log with the series of a recording
     Nd4j,
 }
 
@@ -65,15 +68,18 @@ enum Measure {
     AllocatedBlocks,
 }
 
-pub fn run(Arguments { path, format, out, at, measure, sources }: &Arguments) -> Result<()> {
+pub fn run(Arguments { path, format, out, at, measure, histogram, sources }: &Arguments) -> Result<()> {
     let symbols = &mut sources.symbols()?;
     let input = sources.open(path, symbols)?;
+    if matches!(format, Format::Tensorboard | Format::Nd4j) && out.as_deref() == Some("-".as_ref()) {
+        bail!("this format cannot go to standard output; name a path with --out");
+    }
     let mut run = None;
     match (&input, format, out) {
         (Input::Recording(recording), Format::Tensorboard, Some(out)) => {
             return tensorboard(recording, out, symbols);
         }
-        (Input::Recording(recording), Format::Nd4j, Some(out)) => return nd4j(recording, out, symbols),
+        (Input::Recording(recording), Format::Nd4j, Some(out)) => return nd4j(recording, out, *histogram, symbols),
         (Input::Recording(recording), ..) => run = Some(recording.clone()),
         _ => {}
     }
@@ -122,15 +128,15 @@ fn allocator_stats(snapshot: &Snapshot, recording: Option<&Recording>) -> MemAll
 fn tensorboard(recording: &Recording, folder: &Path, symbols: &mut Store) -> Result<()> {
     let mut events = EventWriter::create(folder)?;
     for file in &recording.snapshots {
-        if let Some(snapshot) = file.load(symbols)? {
+        if let Some(snapshot) = recording::if_whole(file.load(symbols)) {
             events.snapshot(recording.time_of(&snapshot).as_millis() as u64, &snapshot)?;
         }
     }
     Ok(())
 }
 
-fn nd4j(recording: &Recording, path: &Path, symbols: &mut Store) -> Result<()> {
-    let last = recording::snapshot_at(recording, Moment::End, symbols)?;
+fn nd4j(recording: &Recording, path: &Path, histogram: bool, symbols: &mut Store) -> Result<()> {
+    let last = histogram.then(|| recording::snapshot_at(recording, Moment::End, symbols)).transpose()?;
     let mut log = LogWriter::create(path).context("cannot start a new log")?;
     log.start_events()?;
     let mut stamp = Stamp::now(0, 0).about(Subtype::PROFILING);
@@ -147,7 +153,9 @@ fn nd4j(recording: &Recording, path: &Path, symbols: &mut Store) -> Result<()> {
             log.write_scalar(name, &stamp, bytes as f64)?;
         }
     }
-    log.register_name("lifetime_nanoseconds")?;
-    log.write_histogram("lifetime_nanoseconds", &stamp, &last.lifetimes().into())?;
+    if let Some(last) = last {
+        log.register_name("lifetime_nanoseconds")?;
+        log.write_histogram("lifetime_nanoseconds", &stamp, &last.lifetimes().into())?;
+    }
     Ok(())
 }

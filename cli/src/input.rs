@@ -42,10 +42,10 @@ impl Sources {
 
     pub fn open(&self, path: &Path, symbols: &mut Store) -> Result<Input> {
         if path.is_dir() {
-            return self.choose(path).map(Input::Recording);
+            return self.choose(path, symbols).map(Input::Recording);
         }
         if path.ends_with(SERIES) {
-            return self.choose(&path.with_file_name(".")).map(Input::Recording);
+            return self.choose(&path.with_file_name("."), symbols).map(Input::Recording);
         }
         let read = fs::read(path).and_then(|bytes| {
             let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
@@ -59,7 +59,7 @@ impl Sources {
         read.map(Input::Heap).with_context(|| format!("cannot read {} as a snapshot or a heap profile", path.display()))
     }
 
-    fn choose(&self, folder: &Path) -> Result<Recording> {
+    fn choose(&self, folder: &Path, symbols: &mut Store) -> Result<Recording> {
         let opened = match folder.join(SERIES).is_file() {
             true => vec![Ok(Recording::open(folder)?)],
             false => recording::all_in(folder)?.iter().map(Recording::open).collect(),
@@ -75,6 +75,8 @@ impl Sources {
         if count > 1 {
             note(format_args!("taking the newest of {count} recordings, {}", newest.path.display()));
         }
+        newest.damage.iter().for_each(note);
+        symbols.symbolizer.add_process(newest.header.pid);
         Ok(newest)
     }
 }
@@ -107,6 +109,14 @@ impl Heap {
         match self {
             Self::Snapshot(snapshot) => snapshot.all_sites(),
             Self::Profile(profile) => profile.sites(),
+        }
+    }
+
+    /// Exact for a snapshot, and the sum of the samples for a profile.
+    pub fn allocated_bytes(&self) -> u64 {
+        match self {
+            Self::Snapshot(snapshot) => snapshot.stats().bytes_allocated,
+            Self::Profile(profile) => profile.samples().iter().map(|it| it.allocated_bytes().value).sum::<f64>() as u64,
         }
     }
 

@@ -1,9 +1,11 @@
 //! Standard output, standard error and files.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use heaptally::export::recording::Recording;
@@ -13,6 +15,14 @@ use serde_json::Value;
 /// A message on standard error. It may quote a file, so control characters are escaped.
 pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "heaptally: {}", Escaped(&message.to_string()));
+}
+
+/// Says that a file is left out, and why. A command may come to one file several times, and says so once.
+pub fn note_skipped(why: impl Display) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.insert(why.to_string())) {
+        note(format_args!("skipping a file: {why}"));
+    }
 }
 
 pub fn print(text: impl Display) -> Result<()> {
@@ -25,8 +35,11 @@ pub fn print_json(format: &str, mut object: Value) -> Result<()> {
     print(format_args!("{object:#}"))
 }
 
-/// Writes `bytes` to `path`, unless that is the `input` or one of its files.
+/// Writes `bytes` to `path`, unless that is the `input` or one of its files. `-` is standard output.
 pub fn write_file(path: &Path, input: &Path, bytes: &[u8]) -> Result<()> {
+    if path == "-" {
+        return Ok(io::stdout().write_all(bytes)?);
+    }
     if let (Ok(output), Ok(input)) = (fs::canonicalize(path), fs::canonicalize(input))
         && (output == input || output.starts_with(input) && Recording::is_own_file(&output))
     {

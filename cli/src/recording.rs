@@ -1,14 +1,15 @@
 //! Picks snapshots from a recording, and describes it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use heaptally::Snapshot;
-use heaptally::export::recording::{Reason, Recording, SERIES, Scan, SnapshotFile};
+use heaptally::export::recording::{Reason, Recording, SERIES, Scan, SnapshotFile, Trend};
 use heaptally::text::{Bytes, Elapsed, Escaped};
 
+use crate::output::note_skipped;
 use crate::symbols::Store;
 
 /// A moment of a recording.
@@ -35,6 +36,17 @@ pub fn all_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// What was read, unless it is gone or damaged. Damage gets a note.
+pub fn if_whole<T>(read: io::Result<Option<T>>) -> Option<T> {
+    read.map_err(note_skipped).ok()?
+}
+
+pub fn trend(recording: &Recording, symbols: &mut Store) -> Trend {
+    let trend = recording.trend(symbols);
+    trend.skipped.iter().for_each(note_skipped);
+    trend
+}
+
 pub fn snapshot_at(recording: &Recording, moment: Moment, symbols: &mut Store) -> Result<Snapshot> {
     let only = match moment {
         Moment::Limit => Some(Reason::Limit),
@@ -46,16 +58,16 @@ pub fn snapshot_at(recording: &Recording, moment: Moment, symbols: &mut Store) -
     if moment != Moment::First {
         files.reverse();
     }
-    let mut snapshot = files.iter().find_map(|file| file.load(symbols).transpose()).transpose()?;
+    let mut snapshot = files.iter().find_map(|file| if_whole(file.load(symbols)));
     // The last snapshot of a program that was killed while it grew may be above its stored peak.
     if moment == Moment::Peak
-        && let Some(peak) = recording.peak(symbols)?
+        && let Some(peak) = if_whole(recording.peak(symbols))
         && snapshot.as_ref().is_none_or(|last| last.bytes_in_use() <= peak.bytes_in_use())
     {
         snapshot = Some(peak);
     }
     let kind = only.map(|reason| format!("`{}` ", reason.name())).unwrap_or_default();
-    snapshot.with_context(|| format!("{} has no {kind}snapshot", recording.path.display()))
+    snapshot.with_context(|| format!("{} has no {kind}snapshot that can be read", recording.path.display()))
 }
 
 pub fn peak_bytes(recording: &Recording) -> u64 {
@@ -67,15 +79,25 @@ pub fn titled_scans(recording: &Recording) -> Vec<(String, Scan)> {
     let with_title = |scan: Scan| {
         let time = Elapsed(Duration::from_millis(scan.ms));
         let when = if scan.at_exit { "at exit".to_owned() } else { format!("{time} into the run") };
-        (format!("Who keeps it alive, {when}"), scan)
+        (format!("Who keeps it alive, {when}{}", if scan.is_largest { ", in the largest scan" } else { "" }), scan)
     };
-    let warn = |error: &std::io::Error| crate::output::note(format_args!("leaving out a scan: {error}"));
-    recording.scans().filter_map(|scan| scan.inspect_err(warn).ok()).map(with_title).collect()
+    recording.scans().filter_map(|scan| if_whole(scan.map(Some))).map(with_title).collect()
+}
+
+/// What became of the process, as words that follow "it".
+pub fn ending(recording: &Recording) -> &'static str {
+    match recording.is_running() {
+        _ if recording.has_exited() => "exited",
+        Some(true) => "still runs",
+        Some(false) => "was killed or crashed",
+        None => "was killed or still runs",
+    }
 }
 
 /// Such as `app, process 12: 3s recorded, then it exited; peak 4.0 MiB`.
 pub fn headline(recording: &Recording) -> String {
-    let ending = if recording.has_exited() { "then it exited" } else { "and it was killed or still runs" };
+    let ending = ending(recording);
+    let ending = format!("{} it {ending}", if ending.ends_with("runs") { "and" } else { "then" });
     let (program, pid, time) =
         (Escaped(&recording.header.program), recording.header.pid, Elapsed(recording.duration()));
     format!("{program}, process {pid}: {time} recorded, {ending}; peak {}", Bytes(peak_bytes(recording)))

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -26,7 +26,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SIZE", value_parser = checked_sampling)]
     sample: Option<String>,
     /// The time between snapshots [default: grows from 0.1s to 10s]
-    #[arg(long)]
+    #[arg(long, value_parser = |text: &str| text.to_ascii_lowercase().parse::<humantime::Duration>())]
     period: Option<humantime::Duration>,
     /// Take a snapshot when memory crosses this, such as `2GiB` or `90%`
     #[arg(long, value_parser = checked_limit)]
@@ -41,12 +41,15 @@ pub struct Arguments {
 
 fn checked_sampling(text: &str) -> Result<String, &'static str> {
     let is_size = matches!(text.parse(), Ok(heaptally::Limit::Bytes(_)));
-    let is_valid = is_size || ["all", "off"].contains(&text);
+    let is_valid = is_size || ["all", "off"].contains(&&*text.to_ascii_lowercase());
     is_valid.then(|| text.to_owned()).ok_or("expected `all`, `off`, or a size such as `64KiB`")
 }
 
 fn checked_limit(text: &str) -> io::Result<String> {
-    text.parse::<heaptally::Limit>().map(|_| text.to_owned())
+    if !text.eq_ignore_ascii_case("off") {
+        text.parse::<heaptally::Limit>()?;
+    }
+    Ok(text.to_owned())
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -64,7 +67,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let status = process::run(&mut command);
     match &status {
-        Ok(_) => summarise(out, &before, program).unwrap_or_else(|error| note(format_args!("{error:#}"))),
+        Ok(status) => summarise(out, &before, program, *status).unwrap_or_else(|error| note(format_args!("{error:#}"))),
         Err(error) => note(format_args!("cannot run {}: {error}", program.display())),
     }
     if is_new {
@@ -76,20 +79,35 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         .map_or_else(|error| if error.kind() == ErrorKind::NotFound { 127 } else { 126 }.into(), process::exit_like))
 }
 
-fn summarise(out: &Path, before: &[PathBuf], program: &OsString) -> Result<()> {
+/// The likeliest reason why a program recorded nothing.
+fn why_nothing(out: &Path, status: ExitStatus) -> String {
+    // A write past `ulimit -f` would otherwise end this process.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
+    let probe = out.join(format!(".probe-{}", std::process::id()));
+    let written = std::fs::write(&probe, [b' '; 16 << 10]);
+    let _ = std::fs::remove_file(probe);
+    let needs = "needs the line `heaptally::install!();` in its root file, and heaptally's default feature `record`";
+    match written {
+        Err(error) => format!("Nothing can be written to {}: {error}", out.display()),
+        Ok(()) if status.code().is_none() => format!("It ended ({status}) before its first snapshot, or it {needs}"),
+        Ok(()) => format!("It {needs}"),
+    }
+}
+
+fn summarise(out: &Path, before: &[PathBuf], program: &OsString, status: ExitStatus) -> Result<()> {
     let new = recording::all_in(out)?.into_iter().filter(|path| !before.contains(path));
-    let mut recordings = new.map(|path| Recording::open(&path)).collect::<io::Result<Vec<Recording>>>()?;
+    let mut recordings = Vec::from_iter(new.filter_map(|path| recording::if_whole(Recording::open(&path).map(Some))));
     if recordings.is_empty() {
-        note(format_args!(
-            "{} recorded nothing. It needs the line `heaptally::install!();` in its root file, and heaptally's default feature `record`",
-            program.display()
-        ));
+        note(format_args!("{} recorded nothing. {}", program.display(), why_nothing(out, status)));
     }
     recordings.sort_by_key(|recording| std::cmp::Reverse(recording::peak_bytes(recording)));
     let (symbols, listing) =
         (&mut symbols::store(&[])?, Listing { count: 5, stacks: false, all_frames: false, json: false });
     for recording in recordings.iter().take(MAX_SUMMARIES) {
-        let (peak, trend) = (recording::snapshot_at(recording, Moment::Peak, symbols)?, recording.trend(symbols)?);
+        let (peak, trend) =
+            (recording::snapshot_at(recording, Moment::Peak, symbols)?, recording::trend(recording, symbols));
+        recording.damage.iter().for_each(note);
         let summary = top::summary(&peak.into(), Some((recording, &trend)), Rank::Live, &listing);
         let path = recording.path.to_string_lossy();
         let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));

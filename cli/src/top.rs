@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use heaptally::export::recording::{Recording, Trend};
 use heaptally::text::{Bytes, Count, Elapsed, EstimatedBytes, Lines, SiteLocation};
-use heaptally::{Outcome, Sampling, Site};
+use heaptally::{Outcome, Sampling, Site, Snapshot};
 use serde_json::{Value, json};
 
 use crate::input::{Heap, Input, Sources};
@@ -90,7 +90,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let at = at.unwrap_or(if *by == Rank::Live { Moment::Peak } else { Moment::End });
     let symbols = &mut sources.symbols()?;
     let (heap, run) = match sources.open(path, symbols)? {
-        Input::Recording(it) => (recording::snapshot_at(&it, at, symbols)?.into(), Some((it.trend(symbols)?, it))),
+        Input::Recording(it) => {
+            (recording::snapshot_at(&it, at, symbols)?.into(), Some((recording::trend(&it, symbols), it)))
+        }
         Input::Heap(heap) => (heap, None),
     };
     symbols.symbolizer.check()?;
@@ -105,6 +107,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "pid": recording.header.pid,
             "seconds": recording.duration().as_secs_f64(),
             "exited": recording.has_exited(),
+            "running": recording.is_running().map(|is_locked| is_locked && !recording.has_exited()),
             "peak_bytes": recording::peak_bytes(recording),
             "snapshots": recording.snapshots.len(),
             "growth_outside_heap": trend.verdict.outside_heap.map(|growth| growth.bytes_per_second),
@@ -137,19 +140,21 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
     if by == Rank::Live {
         writeln!(out, "{} live{when}", Bytes(heap.live_bytes() as u64));
         if let Heap::Snapshot(snapshot) = heap {
-            out.tags(&snapshot.tags());
+            if let Some((recording, _)) = run.filter(|_| snapshot.is_peak()) {
+                explain_peak(out, recording, snapshot);
+            }
+            out.tags(snapshot);
             out.dropped(snapshot.overhead());
         }
         listing.write(out, &sites, Lines::site);
     } else {
-        let total = match heap {
-            Heap::Snapshot(snapshot) => snapshot.stats().bytes_allocated,
-            Heap::Profile(_) => sites.iter().map(|site| site.allocated_bytes().value).sum::<f64>() as u64,
-        };
+        let total = heap.allocated_bytes();
         writeln!(out, "{} allocated in all", Bytes(total));
         listing.write(out, &sites, |out, site| {
             let blocks = Count(site.allocated_blocks().value.round() as u64, "block");
-            writeln!(out, "  {} in {blocks}\n      {}", EstimatedBytes(site.allocated_bytes()), SiteLocation(site));
+            let about = if site.allocated_blocks().std_error > 0.0 { "~" } else { "" };
+            let bytes = EstimatedBytes(site.allocated_bytes().at_most(total));
+            writeln!(out, "  {bytes} in {about}{blocks}\n      {}", SiteLocation(site));
         });
     }
     // Below a few dozen samples, the lines say little about the small blocks.
@@ -164,4 +169,14 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
         writeln!(out, "\n{title}\n{scan:.*}", listing.count);
     }
     out.to_string()
+}
+
+/// Says why the snapshot of the peak has less than the peak in the headline, if the difference would show.
+fn explain_peak(out: &mut Lines, recording: &Recording, snapshot: &Snapshot) {
+    let peak = recording::peak_bytes(recording);
+    if (snapshot.bytes_in_use() as f64) < 0.95 * peak as f64 {
+        let why =
+            "each thread adds to the shared total in steps of 32 KiB, and the stored peak is updated only now and then";
+        writeln!(out, "  this is the nearest moment on record to the peak of {}: {why}", Bytes(peak));
+    }
 }

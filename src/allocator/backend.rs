@@ -28,6 +28,17 @@ pub trait Backend: Sync {
     /// The memory that the allocator holds now, or `None` if it cannot tell.
     fn held(&self) -> Option<Held>;
 
+    /// As [`held`](Self::held), for the logger, the recorder and metrics, which ask again and again. Override it if
+    /// `held` locks the allocator for a time that grows with the heap.
+    fn held_without_stalling(&self) -> Option<Held> {
+        self.held()
+    }
+
+    /// How many of the held bytes are in physical memory, if known. It must not stall the allocator.
+    fn resident(&self) -> Option<u64> {
+        None
+    }
+
     /// The size of the block that a request for `size` bytes really gets, if known.
     fn rounded_size(&self, size: usize) -> Option<usize> {
         let _ = size;

@@ -25,6 +25,11 @@ pub(crate) struct Setup {
     pub(crate) backend: Option<&'static dyn Backend>,
     /// Whether the allocator is known to hand out ordinary memory, and none that is pinned for a device.
     pub(super) is_ordinary: bool,
+    /// Makes the allocator give back the memory that it has kept for long enough.
+    pub(crate) purge: fn(),
+    /// Never called. The compiler may give a constant the address of a static that has the same bytes, and this
+    /// field makes the bytes differ between `Tally`s of different allocators.
+    pub(super) _type_name: fn() -> &'static str,
     /// The source file that declared the `Tally`. That crate counts as the user's code, wherever its source lies.
     pub(crate) file: &'static str,
     /// The folder of the package that declared it.

@@ -1,11 +1,35 @@
 //! The backend for mimalloc.
 //!
-//! Only its committed bytes are used. Its own count of bytes in use lags
-//! behind frees without bound, so live bytes come from our counters.
+//! Only its committed bytes are used. Its own count of bytes in use lags behind frees without bound, so live bytes
+//! come from our counters.
 
+use std::ffi::{CStr, c_char};
+use std::ops::Range;
 use std::ptr::null_mut;
 
 use super::{Backend, Held};
+use crate::engine::TABLE;
+use crate::sys;
+
+// The versions of the `mimalloc` crate bind these under different paths and features, but all of them link them in.
+unsafe extern "C" {
+    fn mi_process_info(
+        elapsed: *mut usize,
+        user: *mut usize,
+        system: *mut usize,
+        resident: *mut usize,
+        peak_resident: *mut usize,
+        committed: *mut usize,
+        peak_committed: *mut usize,
+        page_faults: *mut usize,
+    );
+    fn mi_stats_get_json(size: usize, buffer: *mut c_char) -> *mut c_char;
+    safe fn mi_good_size(size: usize) -> usize;
+    safe fn mi_collect(force: bool);
+}
+
+/// The addresses that mimalloc asks the kernel for. Nothing else is placed there unless it asks too.
+const HINTED: Range<u64> = 2 << 40..30 << 40;
 
 pub(super) struct Mimalloc;
 
@@ -16,21 +40,46 @@ impl Backend for Mimalloc {
         if cfg!(target_os = "linux") { Some(committed()) } else { committed_in_json() }.map(Held::new)
     }
 
-    fn rounded_size(&self, size: usize) -> Option<usize> {
-        Some(::mimalloc::good_size(size))
+    /// Counts the mappings that are at mimalloc's addresses, or that hold one of its blocks.
+    fn resident(&self) -> Option<u64> {
+        let mut mappings = sys::all_mappings();
+        mappings.retain(|mapping| mapping.is_writable && mapping.is_anonymous());
+        let mut is_ours: Vec<bool> = mappings.iter().map(|it| HINTED.contains(&(it.range.start as u64))).collect();
+        let mut mark = |address: usize| {
+            let index = mappings.partition_point(|mapping| mapping.range.end <= address);
+            if mappings.get(index).is_some_and(|mapping| mapping.range.contains(&address)) {
+                is_ours[index] = true;
+            }
+        };
+        crate::engine::early::ranges().for_each(|block| mark(block.start));
+        TABLE.for_each_live(|entry| mark(entry.address));
+        let ours = mappings.into_iter().zip(is_ours).filter(|&(_, is_ours)| is_ours);
+        ours.map(|(mapping, _)| sys::resident_within(mapping.range)).reduce(|sum, bytes| sum + bytes)
     }
+
+    fn rounded_size(&self, size: usize) -> Option<usize> {
+        Some(mi_good_size(size))
+    }
+}
+
+/// Returns the free pages whose purge delay has passed. mimalloc does that only during later allocations, which an
+/// idle program does not make.
+pub(super) fn purge_expired() {
+    mi_collect(false);
 }
 
 fn committed() -> u64 {
     let (skip, mut committed) = (null_mut(), 0_usize);
     // SAFETY: each pointer may be null, and the one that is not is to a local.
-    unsafe { ::mimalloc::sys::mi_process_info(skip, skip, skip, skip, skip, &mut committed, skip, skip) };
+    unsafe { mi_process_info(skip, skip, skip, skip, skip, &mut committed, skip, skip) };
     committed as u64
 }
 
 fn committed_in_json() -> Option<u64> {
-    let json = ::mimalloc::stats_json()?;
-    let (_, rest) = json.split_once("\"committed\":")?;
+    let mut buffer = vec![0_u8; 64 << 10];
+    // SAFETY: the function writes at most the given number of bytes into the buffer.
+    unsafe { mi_stats_get_json(buffer.len(), buffer.as_mut_ptr().cast()) };
+    let (_, rest) = CStr::from_bytes_until_nul(&buffer).ok()?.to_str().ok()?.split_once("\"committed\":")?;
     let (_, rest) = rest.split_once('}')?.0.split_once("\"current\":")?;
     rest.split(',').next()?.trim().parse().ok()
 }

@@ -38,7 +38,8 @@ impl<A> Tally<A> {
     #[track_caller]
     pub const fn new(inner: A) -> Self {
         let file = Location::caller().file();
-        Self { inner, setup: Setup { backend: None, is_ordinary: false, file, package: None, module: None } }
+        let (backend, package, module, _type_name) = (None, None, None, std::any::type_name::<A>);
+        Self { inner, setup: Setup { backend, is_ordinary: false, purge: || {}, _type_name, file, package, module } }
     }
 
     /// Sets the backend, which reports how much memory the wrapped allocator holds.
@@ -74,7 +75,10 @@ impl Tally<mimalloc::MiMalloc> {
         let mut tally = Self::new(mimalloc::MiMalloc);
         tally.setup.is_ordinary = true;
         #[cfg(not(miri))]
-        let tally = tally.with_backend(&super::mimalloc::Mimalloc);
+        {
+            tally.setup.backend = Some(&super::mimalloc::Mimalloc);
+            tally.setup.purge = super::mimalloc::purge_expired;
+        }
         tally
     }
 }
@@ -90,7 +94,7 @@ impl<A: GlobalAlloc> Tally<A> {
     #[inline]
     fn quarantine(&self) -> Option<Quarantine<'_>> {
         // A `Tally` is identified by the address of its `setup` field, which differs even if it wraps another
-        // `Tally`.
+        // `Tally`. Only a constant of the same type and contents can share it, and that is the same allocator.
         let is_on = quarantine::is_on_for(std::ptr::from_ref(&self.setup).addr());
         // SAFETY: `is_on` holds only for the `Tally` behind the global allocator. That is a static, so every
         // call passes the same `inner`.

@@ -7,6 +7,8 @@ mod profile;
 mod report;
 mod reporter;
 mod sites;
+#[cfg(feature = "record-lean")]
+mod summing;
 mod thinning;
 mod verdict;
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::sites::{SameFrames, SiteSums};
+use super::sites::SiteSums;
 use crate::engine::{Amount, Lazy, RecursionGuard, guarded};
 use crate::model::{Profile, Sample, Sampling, Site, Snapshot};
-use crate::symbols::{Stack, StackExporter, Symbols};
+use crate::symbols::{Stack, StackExporter, Symbols, mix};
 
 impl Snapshot {
     /// The heap by stack, tag and tensor, for pprof and flame graphs.
@@ -48,8 +48,9 @@ impl Profile {
         guarded(|guard| {
             let negated =
                 earlier.samples.iter().cloned().map(|Sample { site, tag }| Sample { site: site.negated(), tag });
-            let mut samples =
-                merge(guard, self.samples.iter().cloned().chain(negated), |stack| SameFrames(stack.clone()));
+            // A pprof file lacks the frames of `Vec` and its like, so stacks are matched without them.
+            let key: Key<u64> = |stack| mix(stack.frames_from_caller().iter().map(|frame| frame.0.hash));
+            let mut samples = merge(guard, self.samples.iter().cloned().chain(negated), key);
             samples.retain(|sample| !(sample.site.live.is_zero() && sample.site.allocated.is_zero()));
             Self { program: self.program.clone(), samples, sites: Lazy::default(), ..*self }
         })

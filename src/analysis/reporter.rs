@@ -10,7 +10,7 @@ use super::verdict::{Judge, Schedule, Total};
 use crate::capture;
 use crate::engine::{Amount, RecursionGuard};
 use crate::model::{Buffer, Site, Snapshot};
-use crate::symbols::Stack;
+use crate::symbols::{Stack, release_debug_info};
 use crate::sys;
 
 pub(crate) type Filter = Box<dyn Fn(&Buffer) -> bool + Send>;
@@ -35,12 +35,13 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn report(&mut self, guard: &RecursionGuard, snapshot: Snapshot) -> Report {
-        let (fragmentation, resident) = (capture::fragmentation(), sys::resident());
+        let (fragmentation, resident) = (capture::periodic_fragmentation(guard), sys::resident());
         let selected: Vec<usize> =
             (0..snapshot.buffers.len()).filter(|&index| self.passes(guard, &snapshot.buffers[index])).collect();
         let buffers: Vec<&Buffer> = selected.iter().map(|&index| &snapshot.buffers[index]).collect();
-        let judge =
-            self.judge.get_or_insert_with(|| Judge::new(self.schedule, self.limit.or_else(sys::cgroup::memory_limit)));
+        let judge = self.judge.get_or_insert_with(|| {
+            Judge::new(self.schedule, self.limit.or_else(|| Some(sys::cgroup::memory_limit()?.0)))
+        });
         judge.push_total(Total {
             nanos: snapshot.time,
             live: snapshot.bytes_in_use,
@@ -51,21 +52,24 @@ impl Reporter {
         });
         judge.push(guard, &snapshot);
         let verdict = judge.verdict(guard, u64::MAX);
-        let explains_lines = !self.explained_lines && lack_line_numbers(snapshot.sites());
+        let details = self.details(guard, &snapshot.allocated, &buffers);
+        let explains_lines = !self.explained_lines && lack_line_numbers(&details);
         self.explained_lines |= explains_lines;
-        Report {
+        let report = Report {
             elapsed: Duration::from_nanos(snapshot.time - *self.started.get_or_insert(snapshot.time)),
             fragmentation,
             resident_bytes: resident.map(|resident| resident.total),
             ages: self.ages(&buffers),
-            details: self.details(guard, &snapshot.allocated, &buffers),
+            details: details.into_iter().map(|site| site.part_of(snapshot.bytes_in_use)).collect(),
             external: self.listing(guard, &snapshot.external),
             handles: self.listing(guard, &snapshot.handles),
             verdict,
             explains_lines,
             selected,
             snapshot,
-        }
+        };
+        release_debug_info(guard);
+        report
     }
 
     /// Forgets the earlier reports, since the next ones come on another schedule.
@@ -102,7 +106,12 @@ impl Reporter {
     fn details(&self, guard: &RecursionGuard, allocated: &[(Arc<Stack>, Amount)], buffers: &[&Buffer]) -> Vec<Site> {
         let in_window = buffers.iter().copied().filter(|buffer| self.detail_ages.contains(&buffer.age()));
         let mut sums = SiteSums::of_buffers(guard, in_window);
-        allocated.iter().for_each(|(stack, amount)| sums.add_allocated(stack, *amount, false));
+        // Most stacks that have ever allocated hold nothing now, and are not worth their symbols.
+        for (stack, amount) in allocated {
+            if sums.has(stack) {
+                sums.add_allocated(stack, *amount, true);
+            }
+        }
         by_operation(guard, &sums.finish()).into_iter().take(self.max_details).collect()
     }
 }

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::engine::{Amount, RecursionGuard, guarded};
 use crate::model::{Buffer, Site, Snapshot, TagTotal, TensorInfo, largest_first, number, sort_by};
-use crate::symbols::{Frame, Stack};
+use crate::symbols::{Frame, Stack, mix};
 
 /// Sums sites whose stacks resolve to the same frames.
 pub(crate) struct SiteSums {
@@ -18,11 +18,11 @@ pub(crate) struct SiteSums {
 }
 
 /// A stack as a key. It equals any stack that resolves to the same frames.
-pub(super) struct SameFrames(pub(super) Arc<Stack>);
+struct SameFrames(Arc<Stack>);
 
 impl PartialEq for SameFrames {
     fn eq(&self, other: &Self) -> bool {
-        self.0.frames() == other.0.frames()
+        Arc::ptr_eq(&self.0, &other.0) || self.0.frames() == other.0.frames()
     }
 }
 
@@ -30,7 +30,7 @@ impl Eq for SameFrames {}
 
 impl std::hash::Hash for SameFrames {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.frames().hash(state);
+        state.write_u64(mix(self.0.frames().iter().map(|frame| frame.0.hash)));
     }
 }
 
@@ -61,9 +61,14 @@ impl SiteSums {
 
     /// Adds to what a stack has ever allocated. Unless `may_add_site` is set, a stack with no site yet is skipped.
     pub(super) fn add_allocated(&mut self, stack: &Arc<Stack>, amount: Amount, may_add_site: bool) {
-        if may_add_site || self.sums.contains_key(&SameFrames(stack.clone())) {
+        if may_add_site || self.has(stack) || self.sums.contains_key(&SameFrames(stack.clone())) {
             self.add(&Site::new(stack, Amount::default(), amount));
         }
+    }
+
+    /// Whether this very stack has been added. Asking resolves no symbols.
+    pub(super) fn has(&self, stack: &Arc<Stack>) -> bool {
+        self.positions.contains_key(&Arc::as_ptr(stack).addr())
     }
 
     /// The sites, most live bytes first, and then most allocated bytes first.
@@ -161,6 +166,6 @@ impl Snapshot {
     fn group(&self, guard: &RecursionGuard, with_freed: bool) -> Vec<Site> {
         let mut sums = SiteSums::of_buffers(guard, &self.buffers);
         self.allocated.iter().for_each(|(stack, amount)| sums.add_allocated(stack, *amount, with_freed));
-        sums.finish()
+        sums.finish().into_iter().map(|site| site.part_of(self.bytes_in_use)).collect()
     }
 }

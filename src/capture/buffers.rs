@@ -26,6 +26,11 @@ impl Converter {
         stack.or_insert_with(|| Arc::new(Stack::in_process(node.addresses))).clone()
     }
 
+    /// Whether a buffer of this stack has been made.
+    pub(super) fn has(&self, node: &StackNode) -> bool {
+        self.stacks.contains_key(&std::ptr::from_ref(node).addr())
+    }
+
     /// The block as it was when `epoch` began. If it had its label by then, it was tracked for certain and
     /// has weight 1. If the label came later, the block was still a sample.
     pub(super) fn buffer(&mut self, Entry { address, value: block, .. }: Entry<LiveBlock>, epoch: u64) -> Buffer {
@@ -42,6 +47,7 @@ impl Converter {
             seen_at_label: block.weight == 0.0,
             external: false,
             tag: tags::name(block.context.tag),
+            summed: None,
         }
     }
 
@@ -78,8 +84,19 @@ pub(crate) fn external_buffers(guard: &RecursionGuard, kind: ExternalKind, time:
 /// The bytes of the `wanted` tracked blocks. `wanted` runs under a lock, and must not allocate.
 pub(crate) fn tracked_bytes(wanted: Wanted<'_>) -> u64 {
     let mut bytes = 0;
-    TABLE.for_each_locked(|entry| bytes += if wanted(&entry.value) { entry.value.size as u64 } else { 0 });
+    TABLE.for_each_live_where(|entry| wanted(&entry.value), |entry| bytes += entry.value.size as u64);
     bytes
+}
+
+/// The addresses of the tracked block that has `address` in it.
+#[cfg(feature = "ndarray")]
+pub(crate) fn tracked_block_at(_: &RecursionGuard, address: usize) -> Option<std::ops::Range<usize>> {
+    let mut found = TABLE.update(address, |block| address..address + block.size);
+    if found.is_none() {
+        let range = |entry: &Entry<LiveBlock>| entry.address..entry.address + entry.value.size;
+        TABLE.for_each_live_where(|entry| range(entry).contains(&address), |entry| found = Some(range(&entry)));
+    }
+    found
 }
 
 /// The totals of the labelled buffers in `heap` by device, followed by those of the external buffers.

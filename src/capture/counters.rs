@@ -23,7 +23,7 @@ use crate::{symbols, sys};
 /// # }
 /// ```
 pub fn stats() -> Stats {
-    let engine::Reading { counts, in_use, peak, largest } = REGISTRY.read();
+    let engine::Reading { counts, in_use, peak, largest } = engine::read_totals();
     Stats {
         num_allocs: counts.allocs,
         num_frees: counts.frees,

@@ -1,12 +1,16 @@
 //! How much of what the allocator holds is not in use.
 
 use super::counters::stats;
+use crate::allocator::{self, Backend, Held};
 use crate::engine::{self, RecursionGuard, Sum, TABLE, guarded};
 use crate::model::Fragmentation;
-use crate::{allocator, sys};
+use crate::sys;
 
 /// Asks the allocator how much memory it holds. `None` if it has no
 /// [`Backend`](crate::Backend); mimalloc and glibc 2.33 or later do.
+///
+/// Over glibc, this call locks the allocator while it walks every free chunk, which takes seconds if there are
+/// millions. The logger, the recorder and metrics never do that.
 ///
 /// ```
 /// heaptally::install!();
@@ -19,24 +23,44 @@ use crate::{allocator, sys};
 /// ```
 pub fn fragmentation() -> Option<Fragmentation> {
     guarded(|guard| {
-        let backend = allocator::global_tally(guard)?.0.backend?;
-        let held = backend.held()?;
-        let used_bytes = held.in_use.unwrap_or_else(|| stats().bytes_in_use);
-        let rounding_bytes = backend.rounded_size(1).map(|_| {
-            let mut sum = Sum::default();
-            TABLE.for_each_live(|engine::Entry { value: block, .. }| {
-                let waste = backend.rounded_size(block.size).map_or(0, |rounded| rounded.saturating_sub(block.size));
-                sum += Sum::sample(waste as f64, block.weight.into());
-            });
-            sum.estimate()
-        });
-        let resident_bytes = sys::resident().map(|resident| resident.total);
-        Some(Fragmentation { held_bytes: held.bytes, used_bytes, rounding_bytes, resident_bytes })
+        let backend = backend(guard)?;
+        Some(describe(backend, backend.held()?))
     })
 }
 
-/// [`Fragmentation::held_bytes`] alone, which needs no walk over the tracked blocks.
+/// As [`fragmentation`], from the figure that is safe to ask for periodically.
+pub(crate) fn periodic_fragmentation(guard: &RecursionGuard) -> Option<Fragmentation> {
+    let backend = backend(guard)?;
+    Some(describe(backend, backend.held_without_stalling()?))
+}
+
+/// [`Fragmentation::held_bytes`] alone, from the figure that is safe to ask for periodically.
 #[allow(dead_code, reason = "only some features report it")]
 pub(crate) fn held_bytes(guard: &RecursionGuard) -> Option<u64> {
-    Some(allocator::global_tally(guard)?.0.backend?.held()?.bytes)
+    Some(backend(guard)?.held_without_stalling()?.bytes)
+}
+
+fn backend(guard: &RecursionGuard) -> Option<&'static dyn Backend> {
+    allocator::global_tally(guard)?.0.backend
+}
+
+fn describe(backend: &dyn Backend, held: Held) -> Fragmentation {
+    let used_bytes = held.in_use.unwrap_or_else(|| stats().bytes_in_use);
+    let rounding_bytes = backend.rounded_size(1).map(|_| {
+        let mut sum = Sum::default();
+        TABLE.for_each_live(|engine::Entry { value: block, .. }| {
+            let waste = backend.rounded_size(block.size).map_or(0, |rounded| rounded.saturating_sub(block.size));
+            sum += Sum::sample(waste as f64, block.weight.into());
+        });
+        sum.estimate()
+    });
+    let (of_allocator, process) = (backend.resident(), sys::resident());
+    Fragmentation {
+        held_bytes: held.bytes,
+        held_resident_bytes: of_allocator
+            .map(|bytes| bytes.min(held.bytes).min(process.map_or(u64::MAX, |it| it.anonymous))),
+        used_bytes,
+        rounding_bytes,
+        resident_bytes: process.map(|process| process.total),
+    }
 }

@@ -11,6 +11,7 @@ mod external;
 mod fragmentation;
 mod labels;
 mod snapshot;
+mod stack_totals;
 mod tags;
 
 pub(crate) use {buffers::*, external::*, labels::*, tags::*};

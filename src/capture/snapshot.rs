@@ -1,12 +1,12 @@
 //! Takes snapshots. No symbols are resolved here.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use super::buffers::{self, Converter, Wanted};
 use super::counters;
 use super::external::ExternalKind;
-use crate::engine::{self, Lazy, Peak, RecursionGuard, TABLE, buckets, guarded};
+use super::stack_totals::{DeadStacks, StackTotals};
+use crate::engine::{Lazy, Peak, RecursionGuard, TABLE, buckets, guarded};
 use crate::model::{Buffer, Histogram, Snapshot};
 use crate::{allocator, sys};
 
@@ -38,29 +38,50 @@ pub fn peak_snapshot() -> Option<Snapshot> {
 
 /// A snapshot that holds only the `wanted` blocks.
 pub(crate) fn snapshot_of(guard: &RecursionGuard, wanted: Wanted<'_>) -> Snapshot {
-    let (mut converter, mut buffers) = (Converter::default(), Vec::new());
-    converter.for_each_live(wanted, &mut |buffer| buffers.push(buffer));
-    complete(guard, converter, buffers, None)
+    of_now(guard, wanted, DeadStacks::Whole)
 }
 
 /// A peak snapshot that holds only the `wanted` blocks.
 pub(crate) fn peak_snapshot_of(guard: &RecursionGuard, wanted: Wanted<'_>) -> Option<Snapshot> {
+    of_peak(guard, wanted, DeadStacks::Whole)
+}
+
+/// A snapshot for the recorder. It folds dead stacks, so that their number hardly adds to its size.
+#[cfg(feature = "record-lean")]
+pub(crate) fn folded_snapshot(guard: &RecursionGuard) -> Snapshot {
+    of_now(guard, &|_| true, DeadStacks::Folded)
+}
+
+/// As [`folded_snapshot`], of the peak.
+#[cfg(feature = "record-lean")]
+pub(crate) fn folded_peak_snapshot(guard: &RecursionGuard) -> Option<Snapshot> {
+    of_peak(guard, &|_| true, DeadStacks::Folded)
+}
+
+fn of_now(guard: &RecursionGuard, wanted: Wanted<'_>, dead: DeadStacks) -> Snapshot {
+    let (mut converter, mut buffers) = (Converter::default(), Vec::new());
+    converter.for_each_live(wanted, &mut |buffer| buffers.push(buffer));
+    complete(guard, &mut converter, dead, buffers, None)
+}
+
+fn of_peak(guard: &RecursionGuard, wanted: Wanted<'_>, dead: DeadStacks) -> Option<Snapshot> {
     let (mut converter, mut buffers) = (Converter::default(), Vec::new());
     let peak = TABLE.for_each_at_peak(|entry, peak| {
         buffers.extend(wanted(&entry.value).then(|| converter.buffer(entry, peak.epoch)))
     });
-    (peak.epoch > 0).then(|| complete(guard, converter, buffers, Some(peak)))
+    (peak.epoch > 0).then(|| complete(guard, &mut converter, dead, buffers, Some(peak)))
 }
 
 /// Adds the counters and the other totals to a list of buffers, which is that of now or of a `peak`.
-fn complete(guard: &RecursionGuard, mut converter: Converter, buffers: Vec<Buffer>, peak: Option<Peak>) -> Snapshot {
+fn complete(
+    guard: &RecursionGuard,
+    converter: &mut Converter,
+    dead: DeadStacks,
+    buffers: Vec<Buffer>,
+    peak: Option<Peak>,
+) -> Snapshot {
     let (time, stats) = (peak.map_or_else(sys::now, |peak| peak.time), counters::stats());
-    let (mut allocated, mut longest_lives) = (Vec::new(), Vec::new());
-    engine::for_each_stack(|node| {
-        let (amount, life) = (node.allocated(), node.longest_life.load(Relaxed));
-        longest_lives.extend((life > 0).then(|| (converter.stack(node), life)));
-        allocated.extend((amount.blocks.value > 0.0).then(|| (converter.stack(node), amount)));
-    });
+    let StackTotals { allocated, longest_lives } = StackTotals::read(converter, dead);
     let external = |kind| if peak.is_none() { buffers::external_buffers(guard, kind, time) } else { Vec::new() };
     Snapshot {
         time,

@@ -14,14 +14,14 @@ use crate::capture;
 use crate::engine::{REGISTRY, RecursionGuard, guarded};
 use crate::model::Snapshot;
 use crate::scope::Usage;
-use crate::sys::Registers;
+use crate::sys::{self, Registers};
 
 static REQUESTED: OnceLock<String> = OnceLock::new();
 
 /// Called before `main`. Returns whether this process is a test's child, and if so tracks every block from now
 /// on.
 pub(crate) fn prepare_child(_: &RecursionGuard) -> bool {
-    let Some(name) = protocol::requested_test() else { return false };
+    let Some(name) = protocol::requested_test().filter(|_| !sys::is_privileged()) else { return false };
     REGISTRY.force_all(true);
     REQUESTED.set(name).is_ok()
 }

@@ -14,6 +14,7 @@ mod leak_test;
 mod parent;
 mod protocol;
 mod rounds;
+mod runner;
 mod steady;
 mod steady_async;
 

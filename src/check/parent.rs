@@ -2,13 +2,14 @@
 //! passes on its output, and turns its verdict into the test's.
 
 use std::io::{self, BufRead, BufReader, PipeReader};
-use std::process::{Command, ExitCode, Termination};
+use std::process::{ExitCode, Termination};
 use std::{env, panic, thread};
 
 use super::protocol::{Message, PREFIX, VARIABLE, Verdict};
-use super::{LeakTest, child};
+use super::{LeakTest, child, runner};
 use crate::allocator::{self, SetupError};
 use crate::engine::guarded;
+use crate::sys;
 
 /// What `#[heaptally::test]` expands to.
 #[track_caller]
@@ -30,6 +31,7 @@ fn run(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> ExitCode {
         }
         Some(_) => child::run(test, body),
         None if !allocator::is_installed() => Verdict::Broken(SetupError::NotInstalled.to_string()),
+        None if sys::is_privileged() => Verdict::Broken("a setuid program cannot run a leak test".to_owned()),
         None => run_child(&name, Purpose::Judge).unwrap_or_else(|error| {
             Verdict::Broken(format!("heaptally could not run the test in a child process: {error}"))
         }),
@@ -75,7 +77,7 @@ fn run_child(name: &str, purpose: Purpose) -> io::Result<Verdict> {
         io::pipe().map(|(errors, end)| (Some(errors), end))?
     };
 
-    let mut command = Command::new(env::current_exe()?);
+    let (mut command, has_runner) = runner::command();
     command.args(["--exact", name, "--include-ignored", "--nocapture", "--test-threads=1"]);
     for (variable, _) in env::vars_os().filter(|(variable, _)| variable.as_encoded_bytes().starts_with(b"HEAPTALLY_")) {
         command.env_remove(variable);
@@ -94,6 +96,12 @@ fn run_child(name: &str, purpose: Purpose) -> io::Result<Verdict> {
     });
     let status = child.wait()?;
     let hidden = seen.hidden.trim();
+    // This is how Valgrind's `--error-exitcode` reports what it found.
+    if has_runner && !status.success() && seen.verdict == Some(Verdict::Passed) {
+        return Ok(Verdict::Broken(format!(
+            "the test passed, but the program that ran it failed ({status})\n{hidden}"
+        )));
+    }
     Ok(seen.verdict.unwrap_or_else(|| {
         Verdict::Broken(match seen.last {
             None if status.success() => format!(

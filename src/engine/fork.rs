@@ -3,24 +3,49 @@
 //! Only the forking thread exists in the child, so a lock that another thread held would stay locked for ever.
 //! The forking thread therefore takes every lock first, and releases them all in both processes.
 
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+
 use super::live_block::TABLE;
 use super::lock::Lock;
 use super::registry::REGISTRY;
 use super::{arena, quarantine, thread_state};
 use crate::sys::{self, ThreadName};
 
+static DEPTH: AtomicU64 = AtomicU64::new(0);
 static NO_FORK: Lock<()> = Lock::new(());
 static NO_FORK_BRIEFLY: Lock<()> = Lock::new(());
 
+static IS_FORKING: AtomicBool = AtomicBool::new(false);
+/// How many threads are in [`between_forks`].
+static BETWEEN_FORKS: AtomicU64 = AtomicU64::new(0);
+
+/// Runs `work`, unless a thread is forking. A fork waits for it, but for a second at most. So `work` may call the wrapped
+/// allocator, whose own fork handler may have locked it by then.
+pub(crate) fn between_forks(work: impl FnOnce()) {
+    BETWEEN_FORKS.fetch_add(1, SeqCst);
+    if !IS_FORKING.load(SeqCst) {
+        work();
+    }
+    BETWEEN_FORKS.fetch_sub(1, SeqCst);
+}
+
 /// Runs `work` while no thread can fork. Use it around any lock that the fork handlers do not know, such as a
-/// `Mutex` or the loader's. Calls run one at a time, and must not nest.
+/// `Mutex` or the loader's. Calls run one at a time, must not nest, and must be short.
 pub(crate) fn without_fork<R>(work: impl FnOnce() -> R) -> R {
     NO_FORK.with(|()| work())
 }
 
-/// As [`without_fork`], for short work that must not wait while another thread loads symbols.
+/// As [`without_fork`], for work that must not wait for the loader or, off Linux, for symbols to load.
 pub(crate) fn without_fork_briefly<R>(work: impl FnOnce() -> R) -> R {
     NO_FORK_BRIEFLY.with(|()| work())
+}
+
+/// How many forks lie between the first process and this one. State that has a lock of its own can be tied to this
+/// number, so that a forked child starts afresh and never waits for a thread that it lacks.
+pub(crate) fn fork_depth() -> u64 {
+    DEPTH.load(Relaxed)
 }
 
 pub(super) fn register() {
@@ -29,6 +54,11 @@ pub(super) fn register() {
 
 extern "C" fn lock_all() {
     NO_FORK.acquire();
+    IS_FORKING.store(true, SeqCst);
+    let start = Instant::now();
+    while BETWEEN_FORKS.load(SeqCst) > 0 && start.elapsed() < Duration::from_secs(1) {
+        std::thread::sleep(Duration::from_micros(100));
+    }
     sys::pause_module_search();
     NO_FORK_BRIEFLY.acquire();
     REGISTRY.slots.acquire();
@@ -46,6 +76,7 @@ extern "C" fn in_parent() {
 
 fn unlock_all(in_child: bool) {
     sys::resume_module_search(in_child);
+    IS_FORKING.store(false, SeqCst);
     // SAFETY: the C library calls our handlers only after `lock_all`, on the same
     // thread, and the list of slots cannot have changed under its lock.
     unsafe {
@@ -62,6 +93,8 @@ fn unlock_all(in_child: bool) {
 
 /// Runs in the child, where every thread but the forking one counts as exited.
 extern "C" fn in_child() {
+    DEPTH.fetch_add(1, Relaxed);
+    BETWEEN_FORKS.store(0, SeqCst);
     unlock_all(true);
     TABLE.peak.with(|peak| peak.readers = 0);
     quarantine::STATE.with(|state| state.sweeper = None);
@@ -74,4 +107,32 @@ extern "C" fn in_child() {
             }
         }
     });
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fork_waits_for_work_that_has_begun() {
+        static STAGE: AtomicU64 = AtomicU64::new(0);
+        let work = || {
+            STAGE.store(1, SeqCst);
+            std::thread::sleep(Duration::from_millis(100));
+            STAGE.store(2, SeqCst);
+        };
+        std::thread::spawn(move || between_forks(work));
+        while STAGE.load(SeqCst) == 0 {
+            std::thread::yield_now();
+        }
+        let mut status = -1;
+        // SAFETY: the child only exits, and `status` is a local.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(STAGE.load(SeqCst) as i32),
+                child => libc::waitpid(child, &mut status, 0),
+            }
+        };
+        assert_eq!(libc::WEXITSTATUS(status), 2);
+    }
 }

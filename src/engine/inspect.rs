@@ -11,6 +11,7 @@ use super::guard::RecursionGuard;
 use super::live_block::TABLE;
 use super::registry::REGISTRY;
 use super::slot::{Counts, ThreadAddresses};
+use super::totals::Reading;
 use super::{early, unwind};
 use crate::sys::{self, ThreadName};
 
@@ -20,6 +21,18 @@ pub(crate) static DISCARDED_PEAK: AtomicU64 = AtomicU64::new(0);
 pub(crate) fn reset_peak() {
     DISCARDED_PEAK.fetch_max(REGISTRY.read().peak, Relaxed);
     TABLE.reset_peak(REGISTRY.reset_peak(), sys::now());
+}
+
+/// Reads the counters. With thousands of threads, the small drifts that they have not flushed can add up to much of
+/// the heap. They are flushed here in that case, so that the peak snapshot can follow.
+pub(crate) fn read_totals() -> Reading {
+    const LEAST_DRIFT: u64 = 1 << 20;
+    let reading = REGISTRY.read();
+    let drift = reading.in_use.abs_diff(REGISTRY.totals.total().max(0) as u64);
+    if drift > LEAST_DRIFT.max(reading.in_use / 64) {
+        TABLE.raise_peak(REGISTRY.slots.with(|slots| REGISTRY.totals.flush_all(REGISTRY.all(slots))), sys::now());
+    }
+    reading
 }
 
 /// Whose counters one row of [`counts_by_thread`] holds.

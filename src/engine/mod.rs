@@ -35,7 +35,7 @@ mod words;
 pub(crate) use amount::{Amount, Sum};
 pub(crate) use arena::is_internal;
 pub(crate) use filter::FILTER;
-pub(crate) use fork::{without_fork, without_fork_briefly};
+pub(crate) use fork::{between_forks, fork_depth, without_fork, without_fork_briefly};
 pub(crate) use guard::{GuardedMutex, Lazy, RecursionGuard, guarded};
 pub(crate) use inspect::*;
 pub(crate) use internal::{Internal, is_guarded};

@@ -28,7 +28,7 @@ pub(super) static UNKNOWN: StackNode = StackNode::new(0);
 pub(crate) struct StackNode {
     hash: u64,
     children: [AtomicPtr<StackNode>; 4],
-    /// Return addresses, innermost first.
+    /// Return addresses, innermost first. Each may have its module's tag in `sys::TAG_BITS`.
     pub(crate) addresses: &'static [u64],
     /// Where each return address lay on the thread's stack, in words above the innermost one, followed by the
     /// offset of the stack's top. `unwind::fast::recent` uses these to recognise the stack. Empty if they are not

@@ -8,8 +8,8 @@
 //! epochs. When such a block is freed, its entry moves to a list of freed entries, which is emptied after the
 //! next peak.
 //!
-//! Readers visit the shards one by one. A copy taken while threads run may match no single instant, but it holds
-//! every block that lived throughout.
+//! Readers visit the shards one by one, and lock each for a short run of buckets at a time. A copy taken while
+//! threads run may match no single instant, but it holds every block that lived throughout.
 //!
 //! This code runs inside the allocator and must not unwind.
 
@@ -23,6 +23,13 @@ use super::arena::Arena;
 use super::filter::Filter;
 use super::lock::Lock;
 use super::sync::{AtomicI64, AtomicU64, SHARDS, array_of, const_fn};
+
+/// How many entries a reader looks at before it releases the shard's lock.
+const RUN: usize = 1024;
+/// How often a reader starts a shard again because of a rehash, before it copies the shard under one lock.
+const MAX_RESTARTS: u32 = 4;
+
+type Entries<T> = Vec<Entry<T>, Arena>;
 
 #[derive(Clone)]
 pub(crate) struct Entry<T> {
@@ -45,6 +52,8 @@ pub(super) struct Shard<T> {
     /// The freed blocks that were live at the peak that began `freed_epoch`.
     freed: Vec<Entry<T>, Arena>,
     freed_epoch: u64,
+    /// How often the entries of `live` have moved to other buckets.
+    rehashes: u64,
 }
 
 #[repr(align(128))]
@@ -90,13 +99,14 @@ impl<T: Clone> Shard<T> {
             overflow: HashTable::new_in(Arena),
             freed: Vec::new_in(Arena),
             freed_epoch: 0,
+            rehashes: 0,
         }
     }
 
     #[inline]
     fn insert(&mut self, filter: &Filter, entry: Entry<T>) -> bool {
         let address = entry.address;
-        if self.live.try_reserve(1, Entry::hash).is_err() {
+        if self.live.len() == self.live.capacity() && !self.grow() {
             return false;
         }
         match self.live.entry(hash_address(address), |other| other.address == address, Entry::hash) {
@@ -110,6 +120,12 @@ impl<T: Clone> Shard<T> {
             }
         }
         true
+    }
+
+    #[cold]
+    fn grow(&mut self) -> bool {
+        self.rehashes += 1;
+        self.live.try_reserve(1, Entry::hash).is_ok()
     }
 
     #[cold]
@@ -156,11 +172,12 @@ impl<T: Clone> Shard<T> {
                 smaller.insert_unique(hash_address(entry.address), entry, Entry::hash);
             }
             self.live = smaller;
+            self.rehashes += 1;
         }
     }
 
-    #[inline]
     /// Keeps a freed block's entry if the block was live at the peak. Returns false if there was no memory for it.
+    #[inline]
     fn keep_for_peak(&mut self, entry: &Entry<T>, epoch: u64) -> bool {
         if entry.epoch >= epoch {
             return true;
@@ -234,7 +251,7 @@ impl<T: Clone> Table<T> {
     }
 
     /// Changes the entry at `address`, if there is one.
-    pub(super) fn update<R>(&self, address: usize, change: impl FnOnce(&mut T) -> R) -> Option<R> {
+    pub(crate) fn update<R>(&self, address: usize, change: impl FnOnce(&mut T) -> R) -> Option<R> {
         self.shard(address).with(|shard| {
             let entry = shard.live.find_mut(hash_address(address), |other| other.address == address)?;
             Some(change(&mut entry.value))
@@ -271,14 +288,23 @@ impl<T: Clone> Table<T> {
         self.peak_bytes.store(bytes, Relaxed);
     }
 
-    /// Calls `visit` with each live entry, under its shard's lock.
-    pub(crate) fn for_each_locked(&self, mut visit: impl FnMut(&Entry<T>)) {
+    /// Calls `visit` with each live entry, under its shard's lock. Unlike the methods below, it needs no memory.
+    pub(super) fn for_each_locked(&self, mut visit: impl FnMut(&Entry<T>)) {
         self.shards.iter().for_each(|shard| shard.0.with(|shard| shard.live.iter().for_each(&mut visit)));
     }
 
     /// Calls `visit` with a copy of each live entry. No lock is held meanwhile.
     pub(crate) fn for_each_live(&self, visit: impl FnMut(Entry<T>)) {
-        self.copy_shards(visit, |shard, copy| copy.extend(shard.live.iter().cloned()));
+        self.for_each_live_where(|_| true, visit);
+    }
+
+    /// As `for_each_live`, for the `wanted` entries. `wanted` runs under a lock, and must not allocate.
+    pub(crate) fn for_each_live_where(&self, wanted: impl Fn(&Entry<T>) -> bool, mut visit: impl FnMut(Entry<T>)) {
+        let (mut run, mut copy) = (Vec::new_in(Arena), Vec::new_in(Arena));
+        for shard in &self.shards {
+            shard.copy_live(&wanted, &mut run, &mut copy);
+            copy.drain(..).for_each(&mut visit);
+        }
     }
 
     /// As `for_each_live`, for the entries that were live at the peak.
@@ -287,21 +313,63 @@ impl<T: Clone> Table<T> {
             peak.readers += 1;
             *peak
         });
-        let select = |shard: &Shard<T>, copy: &mut Vec<Entry<T>, Arena>| {
-            copy.extend(shard.live.iter().filter(|entry| entry.epoch < peak.epoch).cloned());
-            copy.extend(shard.freed.iter().filter(|_| shard.freed_epoch == peak.epoch).cloned());
-        };
-        self.copy_shards(|entry| visit(entry, &peak), select);
+        let (mut run, mut copy) = (Vec::new_in(Arena), Vec::new_in(Arena));
+        for shard in &self.shards {
+            shard.copy_live(&|entry| entry.epoch < peak.epoch, &mut run, &mut copy);
+            if shard.copy_freed(peak.epoch, &mut run, &mut copy) {
+                // A block that was freed during the copy is in both parts.
+                copy.sort_unstable_by_key(|entry| entry.address);
+                copy.dedup_by_key(|entry| entry.address);
+            }
+            copy.drain(..).for_each(|entry| visit(entry, &peak));
+        }
         self.peak.with(|peak| peak.readers = peak.readers.saturating_sub(1));
         peak
     }
+}
 
-    fn copy_shards(&self, mut visit: impl FnMut(Entry<T>), select: impl Fn(&Shard<T>, &mut Vec<Entry<T>, Arena>)) {
-        let mut copy = Vec::new_in(Arena);
-        for shard in &self.shards {
-            copy.reserve(shard.0.with(|shard| shard.live.len()));
-            shard.0.with(|shard| select(shard, &mut copy));
-            copy.drain(..).for_each(&mut visit);
+/// These hold the lock only while they fill `run`. Moving that into `copy` takes longer, which lets waiting threads in.
+impl<T: Clone> LockedShard<T> {
+    /// Fills the empty `copy` with the `wanted` live entries. If an address is freed and reused meanwhile, the copy may
+    /// have both of its blocks.
+    fn copy_live(&self, wanted: &dyn Fn(&Entry<T>) -> bool, run: &mut Entries<T>, copy: &mut Entries<T>) {
+        let (mut next, mut restarts, mut rehashes) = (0_usize, 0, 0);
+        loop {
+            let length = if restarts < MAX_RESTARTS { RUN } else { usize::MAX };
+            let is_done = self.0.with(|shard| {
+                if std::mem::replace(&mut rehashes, shard.rehashes) != shard.rehashes && next > 0 {
+                    return None;
+                }
+                let buckets = next..shard.live.num_buckets().min(next.saturating_add(length));
+                next = buckets.end;
+                run.extend(buckets.filter_map(|at| shard.live.get_bucket(at)).filter(|it| wanted(it)).cloned());
+                Some(next == shard.live.num_buckets())
+            });
+            copy.append(run);
+            match is_done {
+                Some(true) => return,
+                Some(false) => {}
+                None => {
+                    (next, restarts) = (0, restarts + 1);
+                    copy.clear();
+                }
+            }
+        }
+    }
+
+    /// Adds the entries that were freed since the peak that began `epoch`, and returns whether there are any.
+    fn copy_freed(&self, epoch: u64, run: &mut Entries<T>, copy: &mut Entries<T>) -> bool {
+        let before = copy.len();
+        loop {
+            self.0.with(|shard| {
+                let rest = shard.freed.get(copy.len() - before..).filter(|_| shard.freed_epoch == epoch);
+                run.extend(rest.unwrap_or_default().iter().take(RUN).cloned());
+            });
+            let is_done = run.len() < RUN;
+            copy.append(run);
+            if is_done {
+                return copy.len() > before;
+            }
         }
     }
 }

@@ -54,7 +54,7 @@ static DEVICE: Label = Label("device", Mutex::new(Vec::new()));
 impl Label {
     fn series<'a>(&self, sizes: impl Iterator<Item = (&'a str, f64)>) -> Vec<(String, f64)> {
         let mut sums: BTreeMap<&str, f64> = BTreeMap::new();
-        engine::without_fork(|| {
+        engine::without_fork_briefly(|| {
             let mut known = sys::lock(&self.1);
             for (name, size) in sizes {
                 let name = &name[..name.floor_char_boundary(MAX_VALUE_BYTES)];
@@ -80,6 +80,7 @@ pub fn write(writer: impl Write, dialect: Dialect) -> io::Result<()> {
     super::emit(writer, |out, guard| {
         let snapshot = capture::snapshot_of(guard, &|block| block.context.tag != 0 || block.label.is_some());
         let (stats, overhead, tags) = (snapshot.stats(), snapshot.overhead(), snapshot.tags());
+        let heap = capture::periodic_fragmentation(guard);
         let one = |value: u64| vec![(String::new(), value as f64)];
         let known = |value: Option<u64>| value.map(one).unwrap_or_default();
         let devices = |external: bool| {
@@ -96,7 +97,12 @@ pub fn write(writer: impl Write, dialect: Dialect) -> io::Result<()> {
             ("frees_total", "Frees, reallocations included.", one(stats.num_frees)),
             ("reallocations_total", "Reallocations.", one(stats.num_reallocs)),
             ("allocated_bytes_total", "Bytes ever allocated.", one(stats.bytes_allocated)),
-            ("committed_bytes", "Bytes that the allocator holds.", known(capture::held_bytes(guard))),
+            ("committed_bytes", "Bytes that the allocator holds.", known(heap.map(|it| it.held_bytes))),
+            (
+                "allocator_resident_bytes",
+                "Resident bytes of the allocator.",
+                known(heap.and_then(|it| it.held_resident_bytes)),
+            ),
             ("resident_bytes", "The resident size of the process.", known(sys::resident().map(|size| size.total))),
             ("own_bytes", "Bytes that heaptally holds for itself.", one(overhead.own_bytes + overhead.symbol_bytes)),
             ("dropped_blocks_total", "Blocks that heaptally had no memory to track.", one(overhead.dropped_blocks)),

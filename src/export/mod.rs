@@ -24,7 +24,7 @@ pub mod metrics;
 #[cfg(feature = "nd4j")]
 pub mod nd4j;
 #[cfg(feature = "pprof")]
-mod pprof;
+pub(crate) mod pprof;
 #[cfg(any(feature = "pprof", feature = "tensorflow"))]
 mod protobuf;
 #[cfg(feature = "record-lean")]
@@ -43,7 +43,7 @@ pub use flamegraph::Measure;
 
 use crate::engine::{RecursionGuard, guarded};
 pub use crate::model::{Profile, Sample};
-pub use crate::symbols::{Symbol, SymbolStore, Symbolizer, Symbols};
+pub use crate::symbols::{DebugFiles, Symbol, SymbolStore, Symbolizer, Symbols};
 pub use crate::sys::Module;
 
 /// Builds a file inside the recursion guard, and then hands it to the user's writer.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::engine::RecursionGuard;
 use crate::error::error_type;
-use crate::symbols::{Call, Program, Stack};
+use crate::symbols::{Call, Program, Stack, SymbolStore};
 
 /// The most frames that all the stacks of one file may have together, inlined ones included.
 const MAX_FRAMES: usize = 50_000_000;
@@ -16,27 +16,33 @@ error_type! {
     }
 }
 
-/// A file's calls, by the id that its stacks use for them.
-pub(super) type Calls = std::collections::HashMap<u64, Call>;
-
-pub(super) struct StackReader {
+pub(super) struct StackReader<'a> {
     pub(super) program: Arc<Program>,
-    calls: Calls,
+    symbols: &'a mut SymbolStore,
     /// How many frames the stacks so far have.
     frames: usize,
 }
 
-impl StackReader {
-    pub(super) fn new(_: &RecursionGuard, program: Program, calls: Calls) -> Self {
-        Self { program: Arc::new(program), calls, frames: 0 }
+impl<'a> StackReader<'a> {
+    pub(super) fn new(_: &RecursionGuard, program: Program, symbols: &'a mut SymbolStore) -> Self {
+        Self { program: Arc::new(program), symbols, frames: 0 }
     }
 
-    pub(super) fn stack(&mut self, ids: &[u64]) -> Result<Arc<Stack>, StackError> {
-        let call = |id: &u64| {
-            let call = self.calls.get(id).ok_or(StackError::UnknownCall(*id))?;
-            self.frames += call.len();
-            if self.frames > MAX_FRAMES { Err(StackError::TooManyFrames) } else { Ok(call.clone()) }
-        };
-        Ok(Stack::stored(&self.program, ids.iter().map(call).collect::<Result<_, _>>()?))
+    /// `call` gives the file's call for one of the `ids`.
+    pub(super) fn stack<'c>(
+        &mut self,
+        ids: &[u64],
+        call: impl Fn(u64) -> Option<&'c Call>,
+    ) -> Result<Arc<Stack>, StackError> {
+        let mut calls = Vec::with_capacity(ids.len());
+        for &id in ids {
+            calls.push(call(id).ok_or(StackError::UnknownCall(id))?);
+        }
+        self.frames = calls.iter().fold(self.frames, |sum, call| sum.saturating_add(call.len()));
+        if self.frames > MAX_FRAMES {
+            Err(StackError::TooManyFrames)
+        } else {
+            Ok(self.symbols.stack(&self.program, &calls))
+        }
     }
 }

@@ -119,7 +119,8 @@ pub struct EventWriter {
 }
 
 impl EventWriter {
-    /// Starts a new file in `folder`, which is made if need be, and may hold other writers' files.
+    /// Starts a new file in `folder`, which is made if need be. Give the writer a folder of its own, such as
+    /// `runs/1/memory`: TensorBoard stops reading a folder's file as soon as a newer one appears beside it.
     ///
     /// # Errors
     /// If the file cannot be written.

@@ -8,6 +8,9 @@ use crate::engine::Amount;
 use crate::symbols::{Frame, Stack};
 
 /// A tracked block that was live when its snapshot was taken.
+///
+/// In a recorder's snapshot of more than 20,000 blocks, one buffer can stand for several of one stack and tag, and of
+/// like age. It has their mean size, the age and address of the youngest, and a [weight](Self::weight) that counts them.
 #[derive(Clone)]
 pub struct Buffer {
     pub(crate) address: u64,
@@ -22,6 +25,14 @@ pub struct Buffer {
     pub(crate) seen_at_label: bool,
     pub(crate) external: bool,
     pub(crate) tag: Option<Arc<str>>,
+    pub(crate) summed: Option<Arc<Summed>>,
+}
+
+/// The tracked blocks that one [`Buffer`] stands for.
+#[cfg_attr(not(feature = "json"), allow(dead_code))]
+pub(crate) struct Summed {
+    pub(crate) count: u64,
+    pub(crate) amount: Amount,
 }
 
 impl Buffer {
@@ -84,7 +95,7 @@ impl Buffer {
 
     /// The blocks and bytes that this block stands for.
     pub(crate) fn amount(&self) -> Amount {
-        Amount::sample(self.size as f64, self.weight())
+        self.summed.as_ref().map_or_else(|| Amount::sample(self.size as f64, self.weight()), |sum| sum.amount)
     }
 
     /// A key that is equal for the same block in two snapshots, and different for any two other blocks.

@@ -13,6 +13,16 @@ pub struct Estimate {
     pub std_error: f64,
 }
 
+impl Estimate {
+    /// The estimate for a part of an exact `whole`, as it should be shown. By chance, samples can add up to more than
+    /// the whole. An exact figure stays as it is.
+    #[must_use]
+    pub fn at_most(self, whole: u64) -> Self {
+        let scale = if self.std_error > 0.0 && self.value > whole as f64 { whole as f64 / self.value } else { 1.0 };
+        Self { value: self.value * scale, std_error: self.std_error * scale }
+    }
+}
+
 impl Sum {
     pub(crate) fn estimate(self) -> Estimate {
         Estimate { value: self.value, std_error: self.variance.max(0.0).sqrt() }

@@ -19,11 +19,18 @@ pub struct Site {
     pub(crate) tensors: Vec<TensorInfo>,
     /// Whether the stack is that of a call to `tensor::label`, and not of the allocation.
     pub(crate) seen_at_label: bool,
+    /// The exact live bytes of the whole heap, if they are known. The site is never printed as holding more.
+    pub(crate) whole: u64,
 }
 
 impl Site {
     pub(crate) fn new(stack: &Arc<Stack>, live: Amount, allocated: Amount) -> Self {
-        Self { stack: stack.clone(), live, allocated, oldest: None, tensors: Vec::new(), seen_at_label: false }
+        let (stack, tensors) = (stack.clone(), Vec::new());
+        Self { stack, live, allocated, oldest: None, tensors, seen_at_label: false, whole: u64::MAX }
+    }
+
+    pub(crate) fn part_of(self, whole: u64) -> Self {
+        Self { whole, ..self }
     }
 
     /// The site of one tracked block.

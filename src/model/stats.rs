@@ -78,7 +78,7 @@ pub struct ThreadStats {
 pub struct Overhead {
     /// Tables, stacks, and the snapshots and reports that are still alive.
     pub own_bytes: u64,
-    /// Caches of debug information. They fill when a site is first shown, and stay.
+    /// Caches of debug information. They fill when a site is first shown, and shrink after each report.
     pub symbol_bytes: u64,
     /// Blocks that were to be tracked and were not. They are still counted.
     pub dropped_blocks: u64,
@@ -96,6 +96,8 @@ pub struct Overhead {
 pub struct Fragmentation {
     /// What the allocator has taken from the operating system and not given back.
     pub held_bytes: u64,
+    /// How much of the allocator's memory is in physical memory, if that is known. The rest costs only addresses.
+    pub held_resident_bytes: Option<u64>,
     /// The part in use: heaptally's live bytes, or the allocator's own count
     /// if it also serves C code, as glibc's does.
     pub used_bytes: u64,
@@ -118,6 +120,12 @@ impl Fragmentation {
     /// close to 1, so look at the bytes too.
     pub fn ratio(&self) -> f64 {
         self.unused_bytes() as f64 / self.held_bytes.max(1) as f64
+    }
+
+    /// The allocator's resident bytes that are not in use, which is the physical memory that is wasted. It errs low
+    /// if the program has blocks that it has not written.
+    pub fn unused_resident_bytes(&self) -> Option<u64> {
+        Some(self.held_resident_bytes?.saturating_sub(self.used_bytes))
     }
 }
 

@@ -13,6 +13,7 @@ mod error;
 mod fold;
 mod found;
 mod graph;
+mod kept;
 mod kinds;
 mod root_nodes;
 mod roots;
@@ -24,6 +25,7 @@ mod variables;
 
 pub(crate) use found::Doubt;
 pub use found::{Chain, Holder, Lost, Owner, Retainers};
+pub(crate) use kept::Kept;
 pub use scan::retainers;
 pub(crate) use scan::scan_from;
 pub(crate) use threads::skip_in_scans;

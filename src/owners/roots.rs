@@ -10,7 +10,7 @@ use super::error::ScanError;
 use super::found::Holder;
 use super::graph::Node;
 use super::threads::Threads;
-use super::variables;
+use super::{kept, variables};
 use crate::engine::{self, ThreadAddresses, this_thread};
 use crate::sys::{self, ModuleData, Registers, ThreadState};
 
@@ -72,12 +72,18 @@ pub(super) fn find(
     threads: &Threads,
     modules: &[ModuleData],
 ) -> io::Result<Vec<Root>> {
-    let (mappings, main_stack) = sys::mappings();
+    let all = sys::all_mappings();
+    let main_stack = all.iter().find(|mapping| mapping.name == "[stack]").map(|mapping| mapping.range.clone());
+    let mappings: Vec<Range<usize>> = all.into_iter().filter(|it| it.is_writable).map(|it| it.range).collect();
     if mappings.is_empty() {
         return Err(ScanError::NoProc.into());
     }
     let mut finder = Finder { blocks, roots: IndexMap::new(), mappings, main_stack };
     modules.iter().try_for_each(|module| finder.statics(module))?;
+    for (range, name) in kept::all() {
+        let targets: Vec<Node> = finder.pointers(&[range])?.into_iter().map(|(_, node)| node).collect();
+        finder.add(name.to_owned(), name.to_owned(), Strength::Strong, &targets);
+    }
 
     let (ours, here) = (modules.iter().find(|module| module.is_ours), this_thread::addresses());
     let mut known = vec![(sys::thread_id(), here)];
@@ -152,6 +158,9 @@ impl Finder<'_> {
             let offset = place.wrapping_sub(module.bias);
             match variables::find(&variables::of(&module.path).statics, offset) {
                 Some(variable) if variable.is_allocator() => {}
+                Some(variable) if variable.is_heaptallys() => {
+                    self.add(String::new(), String::new(), Strength::Possible, &[node]);
+                }
                 Some(variable) => {
                     let strength = if variable.is_rust { Strength::Strong } else { Strength::Weak };
                     self.add(variable.path.clone(), format!("static {}", variable.name()), strength, &[node]);

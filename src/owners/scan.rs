@@ -12,7 +12,7 @@ use super::threads::Threads;
 use super::{kinds, root_nodes, roots, summary, tracking};
 use crate::engine::{self, RecursionGuard, guarded, quarantine};
 use crate::sys::{self, Registers};
-use crate::{allocator, capture};
+use crate::{allocator, capture, symbols};
 
 /// Scans the heap, and says who keeps what alive. Other threads run on meanwhile.
 ///
@@ -55,6 +55,7 @@ pub(crate) fn scan_from(guard: &RecursionGuard, caller: &Registers) -> io::Resul
         return Err(ScanError::NotTracking.into());
     }
     let found = sys::read_words(std::ptr::from_ref(caller).addr(), &mut [0]).and_then(|_| scan(guard, caller));
+    symbols::release_debug_info(guard);
     Ok(Retainers(Arc::new(found.map_err(ScanError::Unreadable)?)))
 }
 

@@ -36,7 +36,7 @@ pub fn track_retainers() {
             }
             REGISTRY.force_all(true);
             let (stats, mut tracked) = (capture::stats(), 0);
-            engine::TABLE.for_each_locked(|_| tracked += 1);
+            engine::TABLE.for_each_live(|_| tracked += 1);
             let has_unlisted_blocks = stats.num_allocs > engine::early::ranges().count() as u64;
             BEGAN_LATE.store(has_unlisted_blocks && stats.blocks_in_use > tracked, Ordering::Relaxed);
             TRACKING.store(true, Ordering::Relaxed);

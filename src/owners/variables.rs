@@ -46,6 +46,11 @@ impl Variable {
         path.rsplit("::").find(is_given).unwrap_or(path)
     }
 
+    /// Whether it is one of heaptally's own, which keep none of the program's blocks alive.
+    pub(super) fn is_heaptallys(&self) -> bool {
+        self.path.trim_start_matches('<').starts_with("heaptally::")
+    }
+
     /// Whether it belongs to mimalloc or jemalloc, whose variables point into the heap but own none of it.
     pub(super) fn is_allocator(&self) -> bool {
         !self.is_rust

@@ -7,14 +7,13 @@ use super::location::UserCrates;
 use super::origin::BuildPaths;
 use super::process::{self, Resolver};
 use super::stack::{Program, Stack};
-use crate::engine::{self, RecursionGuard};
-use crate::sys;
+use crate::engine::RecursionGuard;
 
 /// Whether what is written has function names and lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Symbols {
-    /// Resolve them in this process, which takes tens of megabytes for good.
+    /// Resolve them in this process, which loads tens of megabytes of debug information.
     Resolve,
     /// Write addresses and build ids, for the `heaptally` command or `pprof` to
     /// resolve later. That works on Linux; elsewhere this is `Resolve`.
@@ -44,20 +43,21 @@ pub(crate) struct StackExporter<'a> {
 impl<'a> StackExporter<'a> {
     /// An exporter for the stacks of a `stored` program, or else for those of this process.
     pub(crate) fn new(guard: &'a RecursionGuard, stored: Option<Arc<Program>>, resolve: Resolve) -> Self {
+        let unresolved = Resolver::new(guard, ());
         let program = stored.unwrap_or_else(|| {
-            let modules = engine::without_fork(sys::modules).into_iter().map(Arc::new).collect();
-            Arc::new(Program { paths: BuildPaths::current(guard), crates: UserCrates::current(guard), modules })
+            let (paths, crates) = (BuildPaths::current(guard), UserCrates::current(guard));
+            Arc::new(Program { paths, crates, modules: unresolved.modules.all() })
         });
-        Self { guard, resolve, unresolved: Resolver::new(guard, (), program.modules.clone()), program }
+        Self { guard, resolve, unresolved, program }
     }
 
     /// The same stack in stored form, which no longer depends on this process.
     pub(crate) fn export(&mut self, stack: &Arc<Stack>) -> Arc<Stack> {
         let calls = match self.resolve {
             _ if stack.stored.is_some() => return stack.clone(),
-            None => stack.addresses.iter().map(|&address| self.unresolved.call_before(address)).collect(),
+            None => self.unresolved.calls(self.guard, stack.addresses),
             Some(resolve) => resolve(self.guard, stack.addresses),
         };
-        Stack::stored(&self.program, calls)
+        Stack::stored(&self.program, &Vec::from_iter(&calls))
     }
 }

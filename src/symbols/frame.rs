@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::origin::{Classifier, Origin};
+use super::origin::{Classifier, Origin, without_version};
 use super::symbol::{Symbol, crate_of, shorten};
 use crate::sys::Module;
 
@@ -41,7 +41,11 @@ pub(crate) struct FrameData {
     inlined: bool,
     pub(crate) origin: Origin,
     /// The hash of `key()`, computed once, since grouping hashes every frame of every stack.
-    hash: u64,
+    pub(crate) hash: u64,
+    /// A hash of the function that the frame is in, whatever the line.
+    pub(crate) function_hash: u64,
+    /// Whether it is `__rust_alloc` or its like.
+    pub(super) is_allocator_entry: bool,
 }
 
 impl FrameData {
@@ -51,7 +55,7 @@ impl FrameData {
 
     /// What a user can see of the frame. The module and offset count only if there is no symbol.
     fn key(&self) -> impl Hash + Eq {
-        let Symbol { function, file, line } = &self.symbol;
+        let Symbol { function, file, line, .. } = &self.symbol;
         let place = || (self.module.as_ref().map(|module| module.path.as_str()), self.offset());
         (function.as_deref(), file.as_deref(), *line, (function.is_none() && file.is_none()).then(place))
     }
@@ -69,8 +73,22 @@ impl Frame {
         let frame = |(index, symbol): (usize, Symbol)| {
             let (origin, file_prefix) = classifier.classify(&symbol);
             let (module, inlined) = (module.cloned(), index < outermost);
-            let mut data = FrameData { symbol, file_prefix, module, address, inlined, origin, hash: 0 };
-            data.hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(data.key());
+            let (hasher, name) = (BuildHasherDefault::<DefaultHasher>::new(), symbol.function.as_deref());
+            let function_hash = hasher.hash_one((&symbol.file, name.map(shorten)));
+            let name = name.and_then(|name| name.rsplit("::").next());
+            let is_allocator_entry = matches!(name, Some("__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc"));
+            let mut data = FrameData {
+                symbol,
+                file_prefix,
+                module,
+                address,
+                inlined,
+                origin,
+                hash: 0,
+                function_hash,
+                is_allocator_entry,
+            };
+            data.hash = hasher.hash_one(data.key());
             Self(Arc::new(data))
         };
         symbols.into_iter().enumerate().map(frame).collect()
@@ -139,16 +157,7 @@ impl Frame {
     /// The package of a dependency's frame, without its version: `hyper` for `hyper-1.6.0/src/lib.rs`.
     pub(crate) fn package(&self) -> Option<&str> {
         let folder = self.short_file().filter(|_| self.0.origin == Origin::Dependency)?.split(['/', '\\']).next()?;
-        let is_version = |rest: &str| {
-            rest.split_once('.').is_some_and(|(major, _)| major.parse::<u64>().is_ok())
-                || rest.len() == 16 && rest.chars().all(|c| c.is_ascii_hexdigit())
-        };
-        Some(
-            folder
-                .match_indices('-')
-                .find(|&(at, _)| is_version(&folder[at + 1..]))
-                .map_or(folder, |(at, _)| &folder[..at]),
-        )
+        Some(without_version(folder))
     }
 
     /// Whether the frame only runs other code: it is the standard library's, start-up code, or an async runtime's.
@@ -168,6 +177,23 @@ impl Frame {
         let module =
             modules.find(|module| !["", "mod", "lib", "src"].contains(module)).filter(|_| !name.contains("::"));
         Some(module.map_or_else(|| name.clone(), |module| format!("{module}::{name}")))
+    }
+
+    /// The function's name with its path. Line tables give an inlined function none, so its file's module stands in:
+    /// `app::cache::grow`. `home` is the crate that declares the allocator.
+    pub(crate) fn full_function(&self, home: Option<&str>) -> Option<String> {
+        let name = self.function()?;
+        let file = self.short_file().filter(|_| self.crate_name().is_none()).map(|file| file.replace('\\', "/"));
+        let Some(file) = file.as_deref().and_then(|file| file.strip_suffix(".rs")) else {
+            return Some(name.to_owned());
+        };
+        let (folder, path) = file.rsplit_once("src/").unwrap_or(("", file));
+        let by_folder = || folder.rsplit('/').find(|name| !name.is_empty());
+        let package = home.filter(|_| self.0.origin == Origin::RootPackage).or(self.package()).or_else(by_folder);
+        let modules = path.split('/').filter(|module| !["main", "lib", "mod", "bin", "."].contains(module));
+        let mut parts: Vec<String> = package.into_iter().chain(modules).map(|part| part.replace('-', "_")).collect();
+        parts.dedup();
+        Some(parts.iter().map(|part| format!("{part}::")).chain([name.to_owned()]).collect())
     }
 
     /// The function's name without its modules and generic arguments.

@@ -33,7 +33,7 @@ pub fn set_user_crates(names: impl IntoIterator<Item = impl AsRef<str>>) {
 }
 
 /// The crates that are the user's by name.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct UserCrates {
     /// The crate that declares the allocator.
     pub(crate) home: Option<String>,
@@ -100,15 +100,11 @@ fn is_in_crate(frame: &Frame, name: &str) -> bool {
 /// The compiler's entry points (`__rust_alloc` and its like) are among them,
 /// though their source is the user's line that declares the allocator.
 pub(super) fn allocator_frames(frames: &[Frame]) -> usize {
-    let is_entry = |frame: &Frame| {
-        let name = frame.function().and_then(|name| name.rsplit("::").next());
-        matches!(name, Some("__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc"))
-    };
     let is_unwinder = |frame: &Frame| {
         frame.file().is_some_and(|file| file.contains("backtrace")) || frame.crate_name() == Some("backtrace")
     };
     let is_inside = |frame: &&Frame| matches!(frame.0.origin, Origin::Heaptally | Origin::Std) || is_unwinder(frame);
-    if let Some(entry) = frames.iter().position(is_entry) {
+    if let Some(entry) = frames.iter().position(|frame| frame.0.is_allocator_entry) {
         return entry + 1;
     }
     // The entry point was optimised away. A frame of ours beyond the standard library's `alloc` is a caller.
@@ -128,7 +124,7 @@ pub(crate) fn __heaptally_run_checked_code(guard: &RecursionGuard, code: &mut dy
 /// Whether a frame is the start of a leak check or a benchmark, beyond which the user's frames only run the check.
 pub(super) fn is_check_runner(frame: &Frame) -> bool {
     // Version 0.1.0 had no marker function. In what it stored, the runners are in this folder.
-    let is_in_old_runner = frame.short_file().is_some_and(|file| file.replace('\\', "/").starts_with("src/check/"));
-    let is_marker = frame.function().is_some_and(|name| name.contains("__heaptally_run_checked_code"));
-    frame.0.origin == Origin::Heaptally && (is_marker || is_in_old_runner)
+    let is_in_old_runner = || frame.short_file().is_some_and(|file| file.replace('\\', "/").starts_with("src/check/"));
+    let is_marker = || frame.function().is_some_and(|name| name.contains("__heaptally_run_checked_code"));
+    frame.0.origin == Origin::Heaptally && (is_marker() || is_in_old_runner())
 }

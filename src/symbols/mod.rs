@@ -6,9 +6,13 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(all(feature = "json", feature = "pprof")), allow(dead_code))]
 
+mod binary;
+mod calls;
+mod debug_files;
 mod exporter;
 mod frame;
 mod location;
+mod modules;
 mod names;
 mod origin;
 mod process;
@@ -16,7 +20,8 @@ mod stack;
 mod store;
 mod symbol;
 
-pub use {exporter::*, frame::*, location::*, store::*, symbol::*};
+pub use {calls::Symbolizer, debug_files::DebugFiles, exporter::*, frame::*, location::*, store::*, symbol::*};
 pub(crate) use {
-    location::__heaptally_run_checked_code as run_checked_code, origin::*, process::CACHE_BYTES, stack::*,
+    location::__heaptally_run_checked_code as run_checked_code, origin::*, process::CACHE_BYTES,
+    process::release_debug_info, stack::*,
 };

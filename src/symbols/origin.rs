@@ -65,7 +65,10 @@ impl Classifier {
 impl BuildPaths {
     pub(super) fn current(guard: &RecursionGuard) -> Self {
         let paths = allocator::global_tally(guard).map_or_else(Self::default, |(it, _)| Self::new(it.file, it.package));
-        Self { heaptally: Some(env!("CARGO_MANIFEST_DIR").replace('\\', "/") + "/"), ..paths }
+        // `file!()` shows where a remapped build says that our source is. Within our workspace it has no folder.
+        let (folder, file) = (env!("CARGO_MANIFEST_DIR").replace('\\', "/") + "/", file!().replace('\\', "/"));
+        let remapped = file.rsplit_once("src/").map(|(start, _)| start).filter(|start| !folder.ends_with(start));
+        Self { heaptally: Some(remapped.map_or(folder, str::to_owned)), ..paths }
     }
 
     fn new(file: &str, package: Option<&str>) -> Self {
@@ -92,9 +95,9 @@ impl BuildPaths {
         }
         // Tests and examples in heaptally's repository are outside `src/`, and count as a user's code.
         if let Some(ours) = &self.heaptally
-            && file.strip_prefix(ours).is_some_and(|rest| rest.starts_with("src/"))
+            && let Some(start) = file.rfind(&format!("{ours}src/"))
         {
-            return (Origin::Heaptally, ours.len());
+            return (Origin::Heaptally, start + ours.len());
         }
         let is_declaring_file = !self.file.is_empty() && self.package.is_none() && file.ends_with(&self.file);
         if let Some((start, end)) = self.dependency_folder(&file)
@@ -126,18 +129,42 @@ impl BuildPaths {
         if let Some(at) = after("/git/checkouts/") {
             return Some(at).zip(skip(at, 2));
         }
+        // This is how `trim-paths` writes a git checkout.
+        if let Some(at) = after("/cargo/git/") {
+            return Some(at).zip(skip(at, 2));
+        }
         let is_own_module = self.package.as_ref().is_some_and(|package| file.starts_with(&format!("{package}src/")));
         if let Some(at) = after("/vendor/").filter(|_| !is_own_module)
             && let Some(end) = skip(at, 1)
         {
             return Some((at, end));
         }
-        // `cargo vendor` into a folder of another name, if the source is still here.
-        let (end, _) = file
-            .rmatch_indices('/')
-            .find(|&(end, _)| Path::new(&file[..=end]).join(".cargo-checksum.json").exists())?;
-        Some((file[..end].rfind('/')? + 1, end + 1))
+        // With paths remapped, only the name of a registry's package remains. `cargo vendor` into a folder of another
+        // name is recognised if the source is still here.
+        let mut folders =
+            file.rmatch_indices('/').map(|(end, _)| (file[..end].rfind('/').map_or(0, |at| at + 1), end + 1));
+        folders.find(|&(start, end)| {
+            let rest = &file[end..];
+            (!is_own_module && rest != self.file && self.is_registry_package(&file[start..end - 1]))
+                || Path::new(&file[..end]).join(".cargo-checksum.json").exists()
+        })
     }
+
+    /// Whether a `folder` is named like `serde-1.0.0`, and is not the user's own source from a release archive.
+    fn is_registry_package(&self, folder: &str) -> bool {
+        let name = without_version(folder);
+        let is_above = |path: &String| path.split('/').any(|part| without_version(part) == name);
+        folder[name.len()..].matches('.').count() >= 2 && !self.package.iter().chain(&self.workspace).any(is_above)
+    }
+}
+
+/// A package's name from that of its folder: `hyper` for `hyper-1.6.0`, or for a git checkout's `hyper-HASH`.
+pub(super) fn without_version(folder: &str) -> &str {
+    let is_version = |rest: &str| {
+        rest.split_once('.').is_some_and(|(major, _)| major.parse::<u64>().is_ok())
+            || rest.len() == 16 && rest.chars().all(|c| c.is_ascii_hexdigit())
+    };
+    folder.match_indices('-').find(|&(at, _)| is_version(&folder[at + 1..])).map_or(folder, |(at, _)| &folder[..at])
 }
 
 /// If `file` belongs to the standard library, the length of the part of the path that depends on the toolchain.
@@ -174,6 +201,22 @@ mod tests {
             ("/rustc/0123/library/alloc/src/vec/mod.rs", Origin::Std, "library/alloc/src/vec/mod.rs"),
             ("/rust/deps/hashbrown-0.16.1/src/raw.rs", Origin::Std, "hashbrown-0.16.1/src/raw.rs"),
             ("./nptl/pthread_create.c", Origin::Unknown, "./nptl/pthread_create.c"),
+        ] {
+            assert_eq!(place(&paths, file), (origin, short.to_owned()), "{file}");
+        }
+    }
+
+    #[test]
+    fn remapped_and_trimmed_paths() {
+        let paths = BuildPaths::new("src/main.rs", Some("/home/me/app"));
+        for (file, origin, short) in [
+            ("serde-1.0.0/src/de.rs", Origin::Dependency, "serde-1.0.0/src/de.rs"),
+            ("/deps/toml-0.9.0+spec-1.1.0/src/a.rs", Origin::Dependency, "toml-0.9.0+spec-1.1.0/src/a.rs"),
+            ("/home/me/app/serde-1.0.0/src/de.rs", Origin::Dependency, "serde-1.0.0/src/de.rs"),
+            ("/cargo/registry/12ab/serde-1.0.0/src/de.rs", Origin::Dependency, "serde-1.0.0/src/de.rs"),
+            ("/cargo/git/12ab/34cd/src/lib.rs", Origin::Dependency, "12ab/34cd/src/lib.rs"),
+            ("./src/cache.rs", Origin::Workspace, "./src/cache.rs"),
+            ("/usr/src/app-1.2.3/src/cache.rs", Origin::Workspace, "/usr/src/app-1.2.3/src/cache.rs"),
         ] {
             assert_eq!(place(&paths, file), (origin, short.to_owned()), "{file}");
         }

@@ -1,95 +1,125 @@
 //! Resolves the running process's own addresses.
 
 use std::collections::HashMap;
-use std::ffi::c_void;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use arc_swap::ArcSwapOption;
+
+use super::calls::{Calls, Symbolizer};
+use super::debug_files::DebugFiles;
 use super::frame::Call;
+use super::modules::Modules;
 use super::origin::BuildPaths;
-use super::store::{SymbolStore, Symbolizer};
 use super::symbol::Symbol;
 use crate::engine::{self, RecursionGuard};
-use crate::sys::symbol_table::{SymbolKind, TableEntry, symbol_table};
 use crate::sys::{self, Module};
 
-/// Locked only inside `without_fork`, so a forked child finds it unlocked.
-static PROCESS: Mutex<Option<Resolver<DebugInfo>>> = Mutex::new(None);
+/// Loading debug information can take seconds, and `fork` must not wait for that. So a forked child leaves its
+/// parent's resolver alone, since it may be locked for good, and makes its own.
+static PROCESS: ArcSwapOption<Process> = ArcSwapOption::const_empty();
 
-/// The memory that resolving has left allocated, in the store and in the `backtrace` crate's caches.
+struct Process {
+    fork_depth: u64,
+    resolver: Mutex<Resolver<DebugInfo>>,
+}
+
+/// The memory that resolving has left allocated.
 pub(crate) static CACHE_BYTES: AtomicI64 = AtomicI64::new(0);
 
-/// Reads the process's debug information through the `backtrace` crate.
-#[derive(Default)]
-struct DebugInfo {
-    /// The functions in each module's symbol table, by the module's path.
-    tables: HashMap<String, Vec<TableEntry>>,
+/// Reads this process's debug information: from its files on Linux, and elsewhere through the `backtrace` crate.
+struct DebugInfo(DebugFiles);
+
+impl DebugInfo {
+    fn new() -> Self {
+        let (mut files, (program, lasting)) = (DebugFiles::default(), sys::program_paths());
+        files.skips_libc = true;
+        files.add_fallback(move |module| (module.path == program).then(|| lasting.clone().into()));
+        Self(files)
+    }
 }
 
 impl Symbolizer for DebugInfo {
-    fn symbols(&mut self, _: Option<&Module>, address: u64) -> Vec<Symbol> {
+    fn symbols(&mut self, module: Option<&Module>, address: u64) -> Vec<Symbol> {
+        if cfg!(all(target_os = "linux", not(miri))) {
+            return self.0.symbols(module, address);
+        }
         let mut symbols = Vec::new();
-        // The crate expects a return address, and subtracts one itself.
-        backtrace::resolve(address.wrapping_add(1) as usize as *mut c_void, |symbol| {
+        let add = |symbol: &backtrace::Symbol| {
             symbols.push(Symbol {
                 function: symbol.name().map(|name| format!("{name:#}")),
                 file: symbol.filename().map(|file| file.to_string_lossy().into_owned()),
                 line: symbol.lineno().filter(|&line| line != 0),
+                missing: None,
             });
-        });
+        };
+        // The crate has a lock of its own. It expects a return address, and subtracts one itself.
+        engine::without_fork(|| backtrace::resolve(address.wrapping_add(1) as usize as *mut _, add));
         symbols
     }
 
     fn table_name(&mut self, module: Option<&Module>, address: u64) -> Option<String> {
-        let Module { path, bias, .. } = module?;
-        let read = || symbol_table(path, SymbolKind::Function).unwrap_or_default();
-        let (table, place) =
-            (self.tables.entry(path.clone()).or_insert_with(read), address.wrapping_sub(*bias) as usize);
-        let entry = table[..table.partition_point(|entry| entry.place.start <= place)].last()?;
-        entry.place.contains(&place).then(|| entry.demangled())?
+        self.0.table_name(module, address)
     }
 }
 
-/// A store for this process, with the list of its modules.
+/// Resolves the addresses that this process has captured.
 pub(super) struct Resolver<S> {
-    store: SymbolStore<S>,
-    modules: Vec<Arc<Module>>,
+    source: S,
+    resolved: Calls,
+    /// By the captured address, which has its module's tag.
+    calls: HashMap<u64, Call>,
+    pub(super) modules: Arc<Modules>,
 }
 
 impl<S: Symbolizer> Resolver<S> {
-    pub(super) fn new(guard: &RecursionGuard, symbolizer: S, modules: Vec<Arc<Module>>) -> Self {
-        let mut store = SymbolStore::new(symbolizer);
-        store.set_paths(&BuildPaths::current(guard));
-        Self { store, modules }
+    pub(super) fn new(guard: &RecursionGuard, source: S) -> Self {
+        let resolved = Calls::new(BuildPaths::current(guard));
+        Self { source, resolved, calls: HashMap::new(), modules: Modules::look(guard) }
     }
 
-    fn module_of(&self, address: u64) -> Option<Arc<Module>> {
-        self.modules.iter().find(|module| module.code.contains(&address)).cloned()
+    pub(super) fn calls(&mut self, guard: &RecursionGuard, addresses: &[u64]) -> Vec<Call> {
+        let Self { source, resolved, calls, modules } = self;
+        let mut resolve = |address: u64| {
+            // The address may be in a library that was loaded since the last look.
+            if modules.find(address).0.is_none() {
+                *modules = Modules::look(guard);
+            }
+            let (module, call) = modules.find(address);
+            resolved.resolve(source, call, module)
+        };
+        addresses.iter().map(|&address| calls.entry(address).or_insert_with(|| resolve(address)).clone()).collect()
+    }
+}
+
+impl Process {
+    fn existing() -> Option<Arc<Self>> {
+        PROCESS.load_full().filter(|process| process.fork_depth == engine::fork_depth())
     }
 
-    /// The call that returns to `address`. One byte back is inside the call instruction, and so on the caller's line.
-    pub(super) fn call_before(&mut self, address: u64) -> Call {
-        let address = address.wrapping_sub(1);
-        let known = self.store.calls.get(&address).cloned();
-        known.unwrap_or_else(|| self.store.call(address, self.module_of(address).as_ref(), Vec::new()))
+    fn with<R>(&self, guard: &RecursionGuard, work: impl FnOnce(&mut Resolver<DebugInfo>) -> R) -> R {
+        let (before, result) = (guard.net_bytes(), work(&mut sys::lock(&self.resolver)));
+        CACHE_BYTES.fetch_add(guard.net_bytes() - before, Ordering::Relaxed);
+        result
     }
 }
 
 /// The calls for some return addresses, with their symbols.
 pub(super) fn resolve(guard: &RecursionGuard, addresses: &[u64]) -> Vec<Call> {
-    let mut calls = Vec::with_capacity(addresses.len());
-    engine::without_fork(|| {
-        let (mut process, before) = (sys::lock(&PROCESS), guard.net_bytes());
-        let resolver = process.get_or_insert_with(|| Resolver::new(guard, DebugInfo::default(), Vec::new()));
-        for &address in addresses {
-            let call = address.wrapping_sub(1);
-            // The address may be in a library that was loaded since the list was read.
-            if !resolver.store.calls.contains_key(&call) && resolver.module_of(call).is_none() {
-                resolver.modules = sys::modules().into_iter().map(Arc::new).collect();
-            }
-            calls.push(resolver.call_before(address));
-        }
-        CACHE_BYTES.fetch_add(guard.net_bytes() - before, Ordering::Relaxed);
+    let process = Process::existing().unwrap_or_else(|| {
+        let resolver = Resolver::new(guard, DebugInfo::new()).into();
+        let process = Arc::new(Process { fork_depth: engine::fork_depth(), resolver });
+        PROCESS.store(Some(process.clone()));
+        CACHE_BYTES.store(0, Ordering::Relaxed);
+        process
     });
+    let calls = process.with(guard, |resolver| resolver.calls(guard, addresses));
+    CACHE_BYTES.fetch_sub(size_of_val(&*calls) as i64, Ordering::Relaxed);
     calls
+}
+
+/// Frees the debug information, which takes tens of megabytes. The frames that were resolved stay, and only a new
+/// address loads it again.
+pub(crate) fn release_debug_info(guard: &RecursionGuard) {
+    Process::existing().inspect(|process| process.with(guard, |resolver| resolver.source.0.close()));
 }

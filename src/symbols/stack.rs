@@ -1,12 +1,11 @@
 //! A stack whose symbols are resolved when it is first shown.
 
 use std::borrow::Cow;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::frame::{Call, Frame};
+use super::frame::{Call, Frame, FrameKind};
 use super::location::{self, UserCrates};
 use super::origin::{BuildPaths, Origin};
 use super::process;
@@ -24,50 +23,83 @@ pub(crate) struct Program {
 pub(crate) struct Stack {
     /// Return addresses in this process, innermost first. Empty for a stored stack.
     pub(crate) addresses: &'static [u64],
-    /// For a stack that is read from a file or about to be written: its program and its calls, innermost first.
-    pub(crate) stored: Option<(Arc<Program>, Vec<Call>)>,
+    /// For a stack that is read from a file or about to be written: its program, and all its frames.
+    pub(crate) stored: Option<(Arc<Program>, Box<[Frame]>)>,
+    id: u64,
     resolved: Lazy<Resolved>,
 }
 
 #[derive(Default)]
 struct Resolved {
-    /// The resolved frames, innermost first, without the allocator's own.
-    frames: Vec<Frame>,
-    /// The index of the innermost frame in the user's code.
+    /// All the frames, innermost first, unless they are in `stored`.
+    frames: Box<[Frame]>,
+    /// How many of them are the allocator's own.
+    skipped: usize,
+    /// Among the rest, the index of the innermost frame in the user's code.
     location: Option<usize>,
+}
+
+/// Hashes a series of numbers that are hashes or addresses themselves.
+pub(crate) fn mix(numbers: impl IntoIterator<Item = u64>) -> u64 {
+    numbers.into_iter().fold(0x243f_6a88_85a3_08d3, |sum, number| {
+        let product = u128::from(sum ^ number) * 0x9e37_79b9_7f4a_7c15;
+        (product >> 64) as u64 ^ product as u64
+    })
+}
+
+fn flatten<'a>(calls: impl Iterator<Item = &'a Call> + Clone) -> Box<[Frame]> {
+    let mut frames = Vec::with_capacity(calls.clone().map(|call| call.len()).sum());
+    calls.for_each(|call| frames.extend_from_slice(call));
+    frames.into()
 }
 
 impl Stack {
     pub(crate) fn in_process(addresses: &'static [u64]) -> Self {
-        Self { addresses, stored: None, resolved: Lazy::default() }
+        Self { addresses, stored: None, id: mix(addresses.iter().copied()), resolved: Lazy::default() }
     }
 
-    pub(crate) fn stored(program: &Arc<Program>, calls: Vec<Call>) -> Arc<Self> {
-        Arc::new(Self { stored: Some((program.clone(), calls)), ..Self::in_process(&[]) })
+    /// `calls` are innermost first.
+    pub(crate) fn stored(program: &Arc<Program>, calls: &[&Call]) -> Arc<Self> {
+        let stored = Some((program.clone(), flatten(calls.iter().copied())));
+        Arc::new(Self { stored, id: Self::id_of(calls), ..Self::in_process(&[]) })
+    }
+
+    /// The [`id`](Self::id) of a stored stack. It covers the frames too, since two libraries can have had one address.
+    pub(super) fn id_of(calls: &[&Call]) -> u64 {
+        mix(calls.iter().flat_map(|call| call.iter()).map(|frame| frame.0.address ^ frame.0.hash))
     }
 
     fn resolved(&self) -> &Resolved {
         self.resolved.get(|guard| {
-            let (calls, crates) = match &self.stored {
-                Some((program, calls)) => (Cow::Borrowed(calls), Cow::Borrowed(&program.crates)),
-                None => (Cow::Owned(process::resolve(guard, self.addresses)), Cow::Owned(UserCrates::current(guard))),
+            let (frames, crates) = match &self.stored {
+                Some((program, _)) => (Box::default(), Cow::Borrowed(&program.crates)),
+                None => {
+                    (flatten(process::resolve(guard, self.addresses).iter()), Cow::Owned(UserCrates::current(guard)))
+                }
             };
-            let mut frames = calls.concat();
-            frames.drain(..location::allocator_frames(&frames));
-            Resolved { location: location::locate(&frames, &crates), frames }
+            let all = self.stored.as_ref().map_or(&frames, |(_, frames)| frames);
+            let skipped = location::allocator_frames(all);
+            Resolved { skipped, location: location::locate(&all[skipped..], &crates), frames }
         })
     }
 
-    /// A hash of the addresses, which is the same in each of a process's snapshots and needs no symbols.
+    /// A hash that is the same in each of a process's snapshots, and needs no symbols.
     pub(crate) fn id(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.addresses.hash(&mut hasher);
-        self.stored.iter().flat_map(|(_, calls)| calls).for_each(|call| call[0].0.address.hash(&mut hasher));
-        hasher.finish()
+        self.id
     }
 
+    /// The frames, innermost first, without the allocator's own.
     pub(crate) fn frames(&self) -> &[Frame] {
-        &self.resolved().frames
+        let Resolved { frames, skipped, .. } = self.resolved();
+        &self.stored.as_ref().map_or(frames, |(_, frames)| frames)[*skipped..]
+    }
+
+    /// The frames from the code that asked for memory outwards, without those of `Vec` and its like before it.
+    /// Profiles have these, since their tools charge a block to its innermost frame.
+    pub(crate) fn frames_from_caller(&self) -> &[Frame] {
+        let is_inside = |frame: &Frame| matches!(frame.0.origin, Origin::Std | Origin::Heaptally);
+        let caller = self.frames().iter().position(|frame| !is_inside(frame));
+        &self.frames()[caller.filter(|&index| self.frames()[index].kind() != FrameKind::Runtime).unwrap_or(0)..]
     }
 
     pub(crate) fn location(&self) -> Option<&Frame> {
@@ -120,7 +152,7 @@ impl Stack {
     /// A copy of this stack without the frames inside `frame`, which becomes its location.
     pub(crate) fn outwards_from(&self, frame: &Frame) -> Self {
         let frames = self.frames().iter().skip_while(|other| !std::ptr::eq(*other, frame)).cloned().collect();
-        Self { resolved: Lazy(Resolved { frames, location: Some(0) }.into()), ..Self::in_process(&[]) }
+        Self { resolved: Lazy(Resolved { frames, skipped: 0, location: Some(0) }.into()), ..Self::in_process(&[]) }
     }
 
     /// The frame that stands for the stack in a listing: the user's line if there is one. Otherwise it is the
@@ -156,11 +188,14 @@ mod tests {
             store.call(
                 0,
                 None,
-                vec![Symbol { function: Some(function.into()), file: Some(file.into()), line: Some(1) }],
+                vec![Symbol { function: Some(function.into()), file: Some(file.into()), line: Some(1), missing: None }],
             )
         });
         let crates = UserCrates { home: folder("app"), named: named_crates.iter().map(ToString::to_string).collect() };
-        Stack::stored(&Arc::new(Program { paths, crates, modules: Vec::new() }), calls.collect())
+        Stack::stored(
+            &Arc::new(Program { paths, crates, modules: Vec::new() }),
+            &Vec::from_iter(&Vec::from_iter(calls)),
+        )
     }
 
     fn user_functions(stack: &Stack) -> Vec<&str> {

@@ -10,6 +10,22 @@ pub struct Symbol {
     pub file: Option<String>,
     /// The line in that file, counted from 1.
     pub line: Option<u32>,
+    /// Why there is no line, if the cause is not that the program was built without debug information.
+    pub(crate) missing: Option<Missing>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Missing {
+    /// The module's file is gone, or is of another build.
+    File,
+    /// The `.dwp` file or the `.dwo` files.
+    SplitDebugInfo,
+}
+
+impl Symbol {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.function.is_none() && self.file.is_none() && self.line.is_none()
+    }
 }
 
 /// The crate that a function's name starts with. For `<a::B as c::D>::e` this is the type's crate, or the trait's

@@ -6,8 +6,11 @@
 pub(crate) mod cgroup;
 #[cfg(any(feature = "bench", feature = "record-lean"))]
 pub(crate) mod file;
+#[cfg(feature = "record-lean")]
+pub(crate) mod file_lock;
 #[cfg(all(target_os = "linux", not(miri)))]
 mod linux;
+mod mapping;
 #[cfg(not(all(target_os = "linux", not(miri))))]
 mod portable;
 mod process;
@@ -20,6 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[cfg(all(target_os = "linux", not(miri)))]
 pub(crate) use linux::*;
+pub(crate) use mapping::Mapping;
 #[cfg(not(all(target_os = "linux", not(miri))))]
 pub(crate) use portable::*;
 pub(crate) use process::*;
@@ -34,6 +38,10 @@ pub(crate) type ElfHeader = object::elf::FileHeader32<object::NativeEndian>;
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// The bits of a captured return address that are no part of the address. The fast unwinder keeps the tag of the
+/// address's module there, if that module can be unloaded.
+pub(crate) const TAG_BITS: u64 = 0xffff << 48;
 
 /// The alignment that [`map`] promises.
 pub(crate) const PAGE: usize = 4096;

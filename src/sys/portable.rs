@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
-use super::{Module, ModuleData, PAGE, Registers, Resident, ThreadName, ThreadState};
+use super::{Mapping, Module, ModuleData, PAGE, Registers, Resident, ThreadName, ThreadState};
 use crate::error::error_type;
 
 error_type! { PlatformError { NotLinux => Unsupported, "only Linux is supported"; } }
@@ -86,8 +86,22 @@ pub(crate) fn resident() -> Option<Resident> {
     None
 }
 
-pub(crate) fn modules() -> Vec<Module> {
+pub(crate) fn program_paths() -> (String, String) {
+    let path = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
+    (path.clone(), path)
+}
+
+pub(crate) fn modules() -> Vec<(Module, u64)> {
     Vec::new()
+}
+
+pub(crate) fn real_arguments() -> Vec<std::ffi::OsString> {
+    Vec::new()
+}
+
+#[cfg(feature = "record-lean")]
+pub(crate) fn thread_time() -> std::time::Duration {
+    std::time::Duration::ZERO
 }
 
 pub(crate) fn pin_this_library() {}
@@ -132,8 +146,13 @@ pub(crate) fn thread_state(_id: u32) -> Option<ThreadState> {
     None
 }
 
-pub(crate) fn mappings() -> (Vec<Range<usize>>, Option<Range<usize>>) {
-    (Vec::new(), None)
+pub(crate) fn all_mappings() -> Vec<Mapping> {
+    Vec::new()
+}
+
+#[allow(dead_code, reason = "only some backends ask")]
+pub(crate) fn resident_within(_range: Range<usize>) -> u64 {
+    0
 }
 
 impl Registers {

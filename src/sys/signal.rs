@@ -69,7 +69,8 @@ fn handle(signal: i32) -> Result<(), SignalError> {
     Err(SignalError::NotUnix(signal))
 }
 
-/// The number of a signal named as `USR2`, `SIGUSR2` or `12`. Allocates.
+/// The number of a signal named as `USR2`, `SIGUSR2` or `12`. `INT` and `TERM` are refused in any form, since Ctrl-C and
+/// `kill` would no longer end the program. Allocates.
 pub(crate) fn signal_number(name: &str) -> Option<i32> {
     let name = name.to_ascii_uppercase();
     let name = name.trim_start_matches("SIG");
@@ -78,5 +79,5 @@ pub(crate) fn signal_number(name: &str) -> Option<i32> {
         use libc::{SIGHUP, SIGPROF, SIGQUIT, SIGURG, SIGUSR1, SIGUSR2, SIGWINCH};
         return Some([SIGUSR1, SIGUSR2, SIGHUP, SIGQUIT, SIGURG, SIGWINCH, SIGPROF][index]);
     }
-    name.parse().ok()
+    name.parse().ok().filter(|number| ![2, 15].contains(number))
 }

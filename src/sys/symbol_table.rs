@@ -1,11 +1,10 @@
-//! Reads the symbol table of a module's file. Allocates.
+//! Reads the variables in the symbol table of a module's file. Allocates.
 
 use std::ops::Range;
 
 #[derive(Clone, Copy, PartialEq)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) enum SymbolKind {
-    Function,
     Static,
     ThreadLocal,
 }
@@ -39,7 +38,6 @@ pub(crate) fn symbol_table(path: &str, kind: SymbolKind) -> Option<Vec<TableEntr
     let mut entries = Vec::new();
     for symbol in symbols.iter().filter(|symbol| symbol.st_size(NativeEndian) > 0) {
         let own_kind = match symbol.st_type() {
-            elf::STT_FUNC => SymbolKind::Function,
             elf::STT_OBJECT | elf::STT_COMMON => SymbolKind::Static,
             elf::STT_TLS => SymbolKind::ThreadLocal,
             _ => continue,

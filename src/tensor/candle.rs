@@ -1,10 +1,14 @@
 //! Labels and values for candle's tensors.
 
-use candle_core::{CpuStorage, Device, Storage as Kind, Var};
+use std::borrow::Cow;
+
+use candle_core::quantized::{QMatMul, QTensor};
+use candle_core::{CpuStorage, Device, DeviceLocation, Storage as Kind, Var};
 use candle_nn::VarMap;
 
 use super::monitor::{Element, Parameters, Values};
-use super::{Probe, Storage, Tensor, Timeline};
+use super::{External, Label, Probe, Storage, Tensor, Timeline};
+use crate::engine::guarded;
 
 /// Applies `$numbers` to a storage's `Vec` of numbers, or `$packed` to its `Vec` of packed bytes.
 macro_rules! with_vec {
@@ -28,12 +32,64 @@ macro_rules! with_vec {
 }
 
 /// Clones and views share a storage, which has one label: the last one given.
-/// A tensor on a GPU has no storage on the heap; give it an [`External`](super::External).
+/// A tensor on a GPU has no storage on the heap: see [`External::of_candle`].
 impl Tensor for candle_core::Tensor {
     fn storage(&self) -> Option<Storage> {
         let (storage, _) = self.storage_and_layout();
         let Kind::Cpu(storage) = &*storage else { return None };
         Some(with_vec!(storage, |vec| vec.storage(), vec.storage())?.shape(self.dims()).dtype(self.dtype().as_str()))
+    }
+
+    fn why_no_storage(&self) -> &'static str {
+        ON_GPU
+    }
+}
+
+const ON_GPU: &str =
+    "candle does not tell when a GPU buffer is freed; keep an `External::of_candle` guard beside the tensor";
+
+impl Tensor for QTensor {
+    fn storage(&self) -> Option<Storage> {
+        // On a GPU, `data` would copy the tensor.
+        let Some(Ok(Cow::Borrowed(bytes))) = self.device().is_cpu().then(|| self.data()) else { return None };
+        // The elements are packed into blocks, so their count says nothing about the bytes.
+        let storage = Storage { len: 0, ..Storage::of_block(bytes) };
+        Some(storage.shape(self.shape().dims()).dtype(&format!("{:?}", self.dtype()).to_lowercase()))
+    }
+
+    fn why_no_storage(&self) -> &'static str {
+        "candle does not tell when a GPU buffer is freed; keep an `External` guard of `storage_size_in_bytes()` beside the tensor"
+    }
+}
+
+impl Tensor for QMatMul {
+    fn storage(&self) -> Option<Storage> {
+        weights(self).storage()
+    }
+
+    fn why_no_storage(&self) -> &'static str {
+        weights(self).why_no_storage()
+    }
+}
+
+fn weights(layer: &QMatMul) -> &dyn Tensor {
+    match layer {
+        QMatMul::QTensor(weights) => weights,
+        QMatMul::Tensor(weights) | QMatMul::TensorF16(weights) => weights,
+    }
+}
+
+impl External {
+    /// Registers a candle tensor that is on a GPU, with its device, bytes, shape and element type.
+    #[inline]
+    pub fn of_candle(tensor: &candle_core::Tensor, name: &str) -> Self {
+        let device = guarded(|_| match tensor.device().location() {
+            DeviceLocation::Cpu => "cpu".to_owned(),
+            DeviceLocation::Cuda { gpu_id } => format!("cuda:{gpu_id}"),
+            DeviceLocation::Metal { gpu_id } => format!("metal:{gpu_id}"),
+        });
+        let label = Label::new(name).shape(tensor.dims()).dtype(tensor.dtype().as_str());
+        Self::new(&device, tensor.bytes() as usize, label)
     }
 }
 
@@ -41,6 +97,10 @@ impl Tensor for candle_core::Tensor {
 impl Tensor for Var {
     fn storage(&self) -> Option<Storage> {
         self.as_tensor().storage()
+    }
+
+    fn why_no_storage(&self) -> &'static str {
+        ON_GPU
     }
 }
 
@@ -52,6 +112,10 @@ impl Tensor for VarMap {
 
     fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
         crate::sys::lock(self.data()).parts(visit);
+    }
+
+    fn why_no_storage(&self) -> &'static str {
+        ON_GPU
     }
 }
 

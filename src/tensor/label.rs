@@ -1,6 +1,8 @@
 //! Attaches labels and lists them.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 
 use super::{Storage, Tensor};
 use crate::capture::{self, ExternalKind};
@@ -86,7 +88,7 @@ pub enum Outcome {
     Empty,
     /// The block has the label, in place of any that it had.
     Labelled,
-    /// The tensor's type cannot tell where its block is.
+    /// The tensor's type cannot tell where its block is. The first time, the reason goes to standard error.
     NoStorage,
     /// heaptally is not the global allocator, so the label could never end.
     NotInstalled,
@@ -118,7 +120,18 @@ fn attach(tensor: &dyn Tensor, label: &Label<'_>) -> Outcome {
         _ => Outcome::NoStorage,
     };
     guarded(|guard| tensor.parts(&mut |part, storage| outcome = outcome.max(attach_part(guard, part, storage))));
+    if outcome == Outcome::NoStorage {
+        guarded(|_| warn_once(&label.name, tensor.why_no_storage()));
+    }
     outcome
+}
+
+/// Most callers ignore the outcome, so each reason is also told once on standard error.
+fn warn_once(name: &str, reason: &'static str) {
+    static TOLD: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    if engine::without_fork_briefly(|| sys::lock(&TOLD).insert(reason)) {
+        sys::write_stderr(&format!("heaptally: cannot label {name:?}, or others like it: {reason}\n"));
+    }
 }
 
 /// The labelled buffers that are live now, [`External`](super::External) ones included, largest first.

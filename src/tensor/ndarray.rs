@@ -6,9 +6,11 @@
 use std::mem::ManuallyDrop;
 use std::ptr;
 
-use ndarray::{Array, Dimension};
+use ndarray::{ArcArray, Array, Dimension};
 
 use super::{Storage, Tensor};
+use crate::capture::tracked_block_at;
+use crate::engine::guarded;
 
 /// A sliced array shows its own shape and its whole block's size. An `ArrayD`
 /// with five or more axes has no storage that can be found: label it as an
@@ -16,6 +18,25 @@ use super::{Storage, Tensor};
 impl<A, D: Dimension> Tensor for Array<A, D> {
     fn storage(&self) -> Option<Storage> {
         Some(with_vec(self, Tensor::storage)??.shape(self.shape()))
+    }
+
+    fn why_no_storage(&self) -> &'static str {
+        "an `ArrayD` with five or more axes hides its block; label it as an `Array5` or `Array6`, before `into_dyn`"
+    }
+}
+
+/// ndarray does not show where a shared array's block starts, so the block is looked for among the tracked ones.
+/// That finds every block of 64 KiB and more. Label a smaller array before `into_shared`.
+impl<A, D: Dimension> Tensor for ArcArray<A, D> {
+    fn storage(&self) -> Option<Storage> {
+        let (first, size) = (self.as_ptr(), size_of::<A>());
+        let block = if self.is_empty() || size == 0 { 0..0 } else { guarded(|it| tracked_block_at(it, first.addr()))? };
+        let len = block.len() / size.max(1);
+        Some(Storage::of(first.with_addr(block.start), len, len).shape(self.shape()))
+    }
+
+    fn why_no_storage(&self) -> &'static str {
+        "an `ArcArray` under 64 KiB hides its block; label the array before `into_shared`"
     }
 }
 

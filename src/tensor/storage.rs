@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 /// A type that owns a heap block, and so can be [labelled](super::label).
 ///
@@ -30,6 +31,11 @@ pub trait Tensor {
     fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
         visit("", self.storage());
     }
+
+    /// What to tell the user when a part has no storage: why not, and what to do instead.
+    fn why_no_storage(&self) -> &'static str {
+        "its type cannot tell where its block is"
+    }
 }
 
 /// A tensor's heap block, with its shape, element type and device. To get one, call [`Tensor::storage`] on the
@@ -48,7 +54,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    fn of<T>(start: *const T, capacity: usize, len: usize) -> Self {
+    pub(super) fn of<T>(start: *const T, capacity: usize, len: usize) -> Self {
         let name = type_name::<T>();
         let path_len = name.split('<').next().and_then(|path| path.rfind("::")).map_or(0, |at| at + 2);
         let is_path = name.starts_with(char::is_alphabetic);
@@ -107,25 +113,25 @@ impl<T> Tensor for Box<[T]> {
     }
 }
 
-impl<T: Tensor + ?Sized> Tensor for &T {
-    fn storage(&self) -> Option<Storage> {
-        T::storage(self)
-    }
+macro_rules! forward {
+    ($($pointer:ty),*) => {$(
+        impl<T: Tensor + ?Sized> Tensor for $pointer {
+            fn storage(&self) -> Option<Storage> {
+                T::storage(self)
+            }
 
-    fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
-        T::parts(self, visit);
-    }
+            fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
+                T::parts(self, visit);
+            }
+
+            fn why_no_storage(&self) -> &'static str {
+                T::why_no_storage(self)
+            }
+        }
+    )*};
 }
 
-impl<T: Tensor + ?Sized> Tensor for &mut T {
-    fn storage(&self) -> Option<Storage> {
-        T::storage(self)
-    }
-
-    fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
-        T::parts(self, visit);
-    }
-}
+forward!(&T, &mut T, Arc<T>);
 
 /// Labels each tensor with its key, after the name given and a dot.
 impl<T: Tensor, S> Tensor for HashMap<String, T, S> {
@@ -135,5 +141,9 @@ impl<T: Tensor, S> Tensor for HashMap<String, T, S> {
 
     fn parts(&self, visit: &mut dyn FnMut(&str, Option<Storage>)) {
         self.iter().for_each(|(name, tensor)| visit(name, tensor.storage()));
+    }
+
+    fn why_no_storage(&self) -> &'static str {
+        self.values().find(|tensor| tensor.storage().is_none()).map_or("a part has no block", Tensor::why_no_storage)
     }
 }

@@ -11,7 +11,11 @@ pub struct Holding<'a>(pub &'a Site);
 
 impl Display for Holding<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (bytes, blocks) = (self.0.live_bytes(), self.0.live_blocks());
+        let (estimated, mut blocks) = (self.0.live_bytes(), self.0.live_blocks());
+        let bytes = estimated.at_most(self.0.whole);
+        if bytes.value < estimated.value {
+            blocks.value *= bytes.value / estimated.value;
+        }
         if f.sign_plus() || bytes.value < 0.0 {
             f.write_char(if bytes.value < 0.0 { '-' } else { '+' })?;
         }

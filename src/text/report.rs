@@ -25,14 +25,14 @@ impl fmt::Display for Report {
             self.totals(out);
             self.write_growth(out);
             self.ages_and_devices(out);
-            out.tags(&self.snapshot().tags());
+            out.tags(self.snapshot());
             self.details().iter().for_each(|site| detail(out, site, whole_stacks));
-            ages(out, &self.external().ages, "external buffer");
+            ages(out, &self.external().ages, "external buffer", u64::MAX);
             self.external().details.iter().for_each(|site| detail(out, site, whole_stacks));
             self.handle_lines(out);
             out.dropped(self.snapshot().overhead);
             if self.explains_lines {
-                out.missing_lines(self.snapshot().sites());
+                out.missing_lines(self.details());
             }
         })
     }
@@ -45,10 +45,21 @@ impl Report {
         let (elapsed, peak) = (Elapsed(self.elapsed()), Bytes(stats.peak_bytes_in_use));
         writeln!(out, "heaptally at {elapsed}: {live} live in {blocks}, peak {peak}");
         write!(out, "  ");
-        if let Some(heap) = self.fragmentation() {
-            write!(out, "allocator holds {} ({:.0}% unused), ", Bytes(heap.held_bytes), 100.0 * heap.ratio());
-        }
         self.resident_bytes().inspect(|&bytes| write!(out, "resident {}, ", Bytes(bytes)));
+        if let Some(heap) = self.fragmentation() {
+            let held = Bytes(heap.held_bytes);
+            match heap.held_resident_bytes.zip(heap.unused_resident_bytes()) {
+                Some((bytes, unused)) => {
+                    write!(
+                        out,
+                        "of which the allocator {} ({} unused; it holds {held}), ",
+                        Bytes(bytes),
+                        Bytes(unused)
+                    );
+                }
+                None => write!(out, "allocator holds {held} ({:.0}% unused), ", 100.0 * heap.ratio()),
+            }
+        }
         writeln!(out, "heaptally {} + {} of symbols", Bytes(overhead.own_bytes), Bytes(overhead.symbol_bytes));
     }
 
@@ -63,7 +74,7 @@ impl Report {
     }
 
     fn ages_and_devices(&self, out: &mut Lines) {
-        ages(out, self.ages(), "tracked buffer");
+        ages(out, self.ages(), "tracked buffer", self.stats().bytes_in_use);
         for total in self.devices() {
             let (device, bytes) = (Escaped(&total.device), Bytes(total.bytes));
             let buffers = Count(total.buffers, if total.peak_bytes.is_some() { "buffer" } else { "tensor" });
@@ -75,7 +86,7 @@ impl Report {
     }
 
     fn handle_lines(&self, out: &mut Lines) {
-        ages(out, &self.handles().ages, "handle");
+        ages(out, &self.handles().ages, "handle", u64::MAX);
         for site in &self.handles().details {
             let oldest = Elapsed(site.oldest_age().unwrap_or_default());
             let handles = Count(site.live_blocks().value as u64, "handle");
@@ -84,7 +95,7 @@ impl Report {
     }
 }
 
-fn ages(out: &mut Lines, bins: &[AgeBin], what: &'static str) {
+fn ages(out: &mut Lines, bins: &[AgeBin], what: &'static str, whole: u64) {
     let text = |bin: &AgeBin| {
         let edge = if bin.ages.end == Duration::MAX {
             format!("≥{}", Elapsed(bin.ages.start))
@@ -92,7 +103,7 @@ fn ages(out: &mut Lines, bins: &[AgeBin], what: &'static str) {
             format!("<{}", Elapsed(bin.ages.end))
         };
         if bin.bytes.value > 0.0 {
-            format!("{edge}: {} ({})", EstimatedBytes(bin.bytes), bin.buffers)
+            format!("{edge}: {} ({})", EstimatedBytes(bin.bytes.at_most(whole)), bin.buffers)
         } else {
             format!("{edge}: {}", bin.buffers)
         }

@@ -2,8 +2,8 @@
 
 use super::{Count, Elapsed, Escaped, EstimatedBytes, Holding, Lines, SiteLocation};
 use crate::analysis::lack_line_numbers;
-use crate::model::{Overhead, Site, TagTotal};
-use crate::symbols::{Frame, Stack};
+use crate::model::{Overhead, Site, Snapshot, TagTotal};
+use crate::symbols::{Frame, Missing, Stack};
 
 impl Lines {
     /// Adds two lines for a site: what it holds and how old that is, and where it is.
@@ -56,10 +56,12 @@ impl Lines {
         }
     }
 
-    /// Adds a line with the largest tags, if there are any.
-    pub fn tags(&mut self, tags: &[TagTotal]) {
+    /// Adds a line with a snapshot's largest tags, if it has any.
+    pub fn tags(&mut self, snapshot: &Snapshot) {
         const MAX_TAGS: usize = 8;
-        let text = |tag: &TagTotal| format!("{}: {}", Escaped(&tag.name), EstimatedBytes(tag.live_bytes));
+        let (tags, whole) = (snapshot.tags(), snapshot.bytes_in_use);
+        let text =
+            |tag: &TagTotal| format!("{}: {}", Escaped(&tag.name), EstimatedBytes(tag.live_bytes.at_most(whole)));
         let shown: Vec<String> = tags.iter().take(MAX_TAGS).map(text).collect();
         if !shown.is_empty() {
             writeln!(self, "  by tag: {}{}", shown.join(", "), if tags.len() > MAX_TAGS { ", ..." } else { "" });
@@ -82,7 +84,15 @@ impl Lines {
     /// Adds a note on how to get line numbers, if the sites lack them.
     pub fn missing_lines(&mut self, sites: &[Site]) {
         if lack_line_numbers(sites) {
-            let cure = r#"set `debug = "line-tables-only"`, and no `strip`, under `[profile.release]` in Cargo.toml"#;
+            let cure = match sites.iter().filter_map(Site::location).find_map(|frame| frame.0.symbol.missing) {
+                Some(Missing::File) => {
+                    "the program's file is gone or was rebuilt. `heaptally` takes a copy with --binary"
+                }
+                Some(Missing::SplitDebugInfo) => {
+                    "the debug information is split. Put the `.dwp` file beside the program"
+                }
+                None => r#"set `debug = "line-tables-only"`, and no `strip`, under `[profile.release]` in Cargo.toml"#,
+            };
             writeln!(self, "note: no line numbers; {cure}");
         }
     }

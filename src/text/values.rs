@@ -20,7 +20,7 @@ impl fmt::Display for Snapshot {
             } else {
                 writeln!(out, "{in_use} live in {}, peak {peak}", Count(self.stats.blocks_in_use, "block"));
             }
-            out.tags(&self.tags());
+            out.tags(self);
             out.sites(self.sites(), max_rows, Lines::site);
             if self.sites().is_empty() && self.bytes_in_use > 0 {
                 writeln!(out, "  no live block is tracked; `HEAPTALLY_SAMPLE=all` tracks every one");

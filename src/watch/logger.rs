@@ -11,6 +11,7 @@ use super::worker::{Role, WatchError, Worker};
 use crate::analysis::{Report, Reporter, Schedule};
 use crate::engine::{GuardedMutex, RecursionGuard, guarded};
 use crate::model::{Buffer, sort_by};
+use crate::owners::Kept;
 use crate::{allocator, capture};
 
 /// Reports on the live heap at a fixed period, and names the lines that keep growing.
@@ -47,7 +48,10 @@ impl Logger {
     /// suspects are always those of the whole heap.
     pub fn filter(self, filter: impl Fn(&Buffer) -> bool + Send + 'static) -> Self {
         // An earlier filter is the program's value, so it is dropped outside the recursion guard.
-        drop(self.reporter.with(|reporter, _| reporter.filter.replace(Box::new(filter))));
+        drop(self.reporter.with(|reporter, guard| {
+            let filter = Kept::new(guard, "a logger's filter", filter);
+            reporter.filter.replace(Box::new(move |buffer| filter(buffer)))
+        }));
         self
     }
 
@@ -87,7 +91,7 @@ impl Logger {
     ///
     /// # Errors
     /// If the period is zero, heaptally is not the global allocator, or no thread can be started.
-    pub fn start(self, mut sink: impl FnMut(&Report) + Send + 'static) -> io::Result<LoggerHandle> {
+    pub fn start(self, sink: impl FnMut(&Report) + Send + 'static) -> io::Result<LoggerHandle> {
         if self.period.is_zero() {
             return Err(WatchError::ZeroPeriod("logger").into());
         }
@@ -95,7 +99,7 @@ impl Logger {
         self.reporter.with(|reporter, _| reporter.restart(Schedule::Periodic(self.period)));
         guarded(|guard| {
             let shared = Arc::new(Shared { reporter: self.reporter, latest: None.into() });
-            let (theirs, period) = (shared.clone(), self.period);
+            let (theirs, period, mut sink) = (shared.clone(), self.period, Kept::new(guard, "a logger's sink", sink));
             let job = move |guard: &RecursionGuard, _| {
                 let (started, report) = (Instant::now(), theirs.report());
                 guard.suspend(|| sink(&report));

@@ -9,6 +9,7 @@ mod logger;
 #[cfg(feature = "record-lean")]
 mod recorder;
 pub mod sink;
+mod values;
 mod worker;
 
 pub use logger::{Logger, LoggerHandle};

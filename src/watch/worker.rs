@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use crate::allocator;
 use crate::engine::{RecursionGuard, guarded};
 use crate::error::error_type;
 use crate::owners::skip_in_scans;
@@ -78,7 +79,12 @@ impl Worker {
         let repeat = move |guard: &RecursionGuard| {
             theirs.thread.store(sys::thread_id(), Ordering::Relaxed);
             let mut run = |turn| panic::catch_unwind(AssertUnwindSafe(|| job(guard, turn))).unwrap_or(panic_rest);
-            while theirs.wait_while(State::Running, run(Turn::Regular)) == State::Running {}
+            let purge = allocator::global_tally(guard).map(|(setup, _)| setup.purge);
+            while theirs.wait_while(State::Running, run(Turn::Regular)) == State::Running {
+                // Otherwise, what an idle program has freed would stay resident, and look like a leak in our reports.
+                // A child that is forked during mimalloc's purge would never purge again.
+                purge.inspect(|&purge| crate::engine::between_forks(purge));
+            }
             run(Turn::Last);
             theirs.set(State::Done);
         };

@@ -102,6 +102,16 @@ pub fn fixtures() -> std::path::PathBuf {
     Path::new(project::ROOT).ancestors().map(|it| it.join("tests/fixtures")).find(|it| it.exists()).unwrap()
 }
 
+/// Builds a shared library from C source, with `flags` besides the usual ones.
+pub fn c_library(name: &str, source: &str, flags: &str) -> std::path::PathBuf {
+    let folder = project::scratch(&format!("library-{}-{name}", std::process::id()));
+    std::fs::write(folder.join("lib.c"), source).unwrap();
+    let mut compiler = Command::new(std::env::var("TEST_CC").unwrap_or("cc".into()));
+    compiler.args("-shared -fPIC -O2 -fomit-frame-pointer lib.c -o lib.so".split(' ')).args(flags.split_whitespace());
+    output(compiler.current_dir(&folder)).ok();
+    folder.join("lib.so")
+}
+
 /// What Chromium saw in a page, where it searched for `query`.
 pub fn browse(file: &Path, query: &str) -> serde_json::Value {
     let seen = output(Command::new("node").arg(fixtures().join("readers/browser.js")).arg(file).arg(query)).ok();

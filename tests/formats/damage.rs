@@ -16,18 +16,18 @@ pub const CASES: &[Case] = cases![
     huge_lengths_and_bombs_are_refused_within_256_mib,
 ];
 
-fn valid_input(parser: &str) -> Vec<u8> {
+fn valid_inputs(parser: &str) -> Vec<Vec<u8>> {
     match parser {
-        "snapshot" => fixture("json-v1/snapshot.json"),
-        "series" => fixture("recording-v1/series.jsonl"),
+        "snapshot" => vec![fixture("json-v1/snapshot.json"), fixture("snapshot-v2.json")],
+        "series" => vec![fixture("recording-v1/series.jsonl")],
         "pprof" => {
             let mut bare = Vec::new();
             flate2::read::GzDecoder::new(&fixture("heap.pb.gz")[..]).read_to_end(&mut bare).unwrap();
-            bare
+            vec![bare, fixture("text-profiles/go.txt"), fixture("text-profiles/jemalloc.txt")]
         }
-        "tensorflow" => b"\x08\x03\x10\x80\x08\x32\x02hi\x2d\x00\x00\x80\x3e\x3b\x08\x01\x3c".to_vec(),
-        "nd4j" => fixture("nd4j/sample.bin"),
-        _ => b"1.5 GiB".to_vec(),
+        "tensorflow" => vec![b"\x08\x03\x10\x80\x08\x32\x02hi\x2d\x00\x00\x80\x3e\x3b\x08\x01\x3c".to_vec()],
+        "nd4j" => vec![fixture("nd4j/sample.bin")],
+        _ => vec![b"1.5 GiB".to_vec()],
     }
 }
 
@@ -41,8 +41,9 @@ fn seeded_damage_is_refused_or_read() {
         b"-1",
         b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01",
     ];
-    for (name, parse) in PARSERS {
-        let (valid, mut random, mut read) = (valid_input(name), fastrand::Rng::with_seed(6), 0);
+    let with_inputs = |(name, parse)| valid_inputs(name).into_iter().map(move |valid| (name, parse, valid));
+    for (name, parse, valid) in PARSERS.into_iter().flat_map(with_inputs) {
+        let (mut random, mut read) = (fastrand::Rng::with_seed(6), 0);
         parse(&valid).unwrap_or_else(|error| panic!("{name}: {error}"));
         for _ in 0..600 {
             let mut bytes = valid.clone();

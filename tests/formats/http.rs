@@ -17,6 +17,9 @@ use crate::{block, cases, python};
 pub const CASES: &[Case] = cases![
     both_routes_answer_and_change_no_figure,
     bad_and_silent_clients_hold_nobody_up,
+    idle_connections_give_way_to_a_scrape,
+    queries_are_answered_as_go_answers_them,
+    go_pprof_reads_a_delta_the_text_and_the_allocations => needs("Go"),
     label_values_are_bounded_for_good,
     promtool_and_the_openmetrics_parser_accept_our_text => needs("promtool and the Python package prometheus-client"),
     prometheus_sums_two_processes => needs("Prometheus and Go"),
@@ -75,6 +78,62 @@ fn bad_and_silent_clients_hold_nobody_up() {
     }
     let (head, body) = ask(address, b"HEAD /metrics HTTP/1.1\r\n\r\n").unwrap();
     assert!(head.starts_with("HTTP/1.1 200 ") && body.is_empty(), "{head}");
+}
+
+/// If the scrape had waited for their time limits, nearly all would be closed by now.
+fn idle_connections_give_way_to_a_scrape() {
+    let address = http::serve(0).unwrap().address();
+    let idle: Vec<TcpStream> = (0..50).map(|_| TcpStream::connect(address).unwrap()).collect();
+    assert!(get(address, "/metrics").starts_with(b"# HELP"));
+    let is_open = |stream: &&TcpStream| stream.set_nonblocking(true).and_then(|()| stream.peek(&mut [0])).is_err();
+    assert!(idle.iter().filter(is_open).count() >= 8);
+}
+
+/// 8 MiB that are there from the start, and a thread that leaks from then on.
+fn serve_a_leak() -> SocketAddr {
+    block!(8 << 20).leak();
+    fn leak_slowly() {
+        loop {
+            block!(1 << 16).leak();
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    }
+    heaptally::set_sampling(heaptally::Sampling::Off);
+    std::thread::spawn(leak_slowly);
+    http::serve(0).unwrap().address()
+}
+
+fn queries_are_answered_as_go_answers_them() {
+    let address = serve_a_leak();
+    let largest = |path: &str| {
+        let profile = Profile::from_pprof(&get(address, &format!("/debug/pprof/{path}"))).unwrap();
+        profile.sites()[0].location().unwrap().short_function().unwrap()
+    };
+    assert_eq!(["heap", "heap?debug=1", "allocs?debug=0&gc=1"].map(largest), ["serve_a_leak"; 3]);
+    assert!(largest("heap?seconds=1").ends_with("leak_slowly"));
+    assert!(get(address, "/debug/pprof/heap?debug=1").starts_with(b"heap profile: "));
+    for query in ["seconds=0", "seconds=-1", "seconds=1s", "seconds=1&debug=1"] {
+        let (head, _) = ask(address, format!("GET /debug/pprof/heap?{query} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        assert!(head.starts_with("HTTP/1.1 400 "), "{query}: {head}");
+    }
+    let refusing = "GET /metrics HTTP/1.1\r\nAccept: application/openmetrics-text;q=0, text/plain\r\n\r\n";
+    assert!(ask(address, refusing.as_bytes()).unwrap().0.contains("text/plain"));
+}
+
+fn go_pprof_reads_a_delta_the_text_and_the_allocations() {
+    let (address, folder) = (serve_a_leak(), scratch("go-routes"));
+    for (path, heading, function) in [
+        ("heap", "Type: inuse_space", "formats::http::serve_a_leak"),
+        ("allocs", "Type: alloc_space", "formats::http::serve_a_leak"),
+        ("heap?seconds=1", "Duration: 1s", "formats::http::serve_a_leak::leak_slowly"),
+        ("heap?debug=1", "Type: inuse_space", ""),
+    ] {
+        let mut pprof = Command::new("go");
+        pprof.args(["tool", "pprof", "-top", &format!("http://{address}/debug/pprof/{path}")]);
+        let top = output(pprof.env("PPROF_TMPDIR", &folder)).ok().stdout;
+        let (head, rows) = top.split_once("cum%\n").expect(&top);
+        assert!(head.contains(heading) && rows.lines().next().unwrap().ends_with(function), "{path}: {top}");
+    }
 }
 
 fn label_values_are_bounded_for_good() {

@@ -44,7 +44,7 @@ fn series(bytes: &[u8]) -> io::Result<()> {
     fs::write(folder.join("retainers.json"), bytes)?;
     Recording::open(&folder).unwrap().scans().flatten().for_each(|scan| drop(scan.to_string()));
     fs::write(folder.join(SERIES), bytes)?;
-    let trend = Recording::open(&folder).and_then(|recording| recording.trend(&mut SymbolStore::new(())));
+    let trend = Recording::open(&folder).map(|recording| recording.trend(&mut SymbolStore::new(())));
     fs::remove_dir_all(folder).and(trend.map(drop))
 }
 

@@ -17,6 +17,8 @@ pub const CASES: &[Case] = cases![
     a_snapshot_reads_back_whole,
     writing_addresses_resolves_nothing_and_counts_nothing,
     version_1_files_still_read_and_later_ones_are_refused,
+    the_version_2_snapshot_reads,
+    text_profiles_are_scaled_up_from_their_samples,
     pprof_reads_back_and_diffs,
     folded_stacks_have_one_line_each,
     go_pprof_returns_our_numbers => needs("Go"),
@@ -105,8 +107,8 @@ fn version_1_files_still_read_and_later_ones_are_refused() {
         (snapshot.external()[0].size(), snapshot.handles().len(), &*snapshot.tags()[0].name),
         (4096, 1, "model")
     );
-    let later = Snapshot::from_json(json.replace("\"version\":1", "\"version\":2").as_bytes()).unwrap_err();
-    assert!(later.to_string().contains("of version 2"), "{later}");
+    let later = Snapshot::from_json(json.replace("\"version\":1", "\"version\":3").as_bytes()).unwrap_err();
+    assert!(later.to_string().contains("of version 3"), "{later}");
 
     let (_kept, report) =
         ((hoard(), External::new("cuda:0", 1, "x"), Handle::new("y")), Logger::every(Duration::MAX).report());
@@ -123,6 +125,26 @@ fn version_1_files_still_read_and_later_ones_are_refused() {
     }
 }
 
+fn the_version_2_snapshot_reads() {
+    let snapshot = Snapshot::from_json(&fixture("snapshot-v2.json")).unwrap();
+    let site = &snapshot.sites()[1];
+    assert_eq!(format!("{site:.0}"), "732.4 KiB in 30000 blocks\n    at main (src/main.rs:5)");
+    assert!(snapshot.buffers().len() < 100 && site.frames().last() == snapshot.sites()[0].frames().last());
+}
+
+/// A block of `size` bytes was sampled with the chance `1 - exp(-size / 512 KiB)`.
+fn text_profiles_are_scaled_up_from_their_samples() {
+    let [go, jemalloc] = ["go", "jemalloc"].map(|name| fixture(&format!("text-profiles/{name}.txt")));
+    let from_windows = format!("\u{feff}{}", String::from_utf8_lossy(&go).replace('\n', "\r\n"));
+    for (text, place) in [(&go[..], "hoard"), (from_windows.as_bytes(), "main.go:12"), (&jemalloc, "server+0x5121")] {
+        let profile = Profile::from_pprof(text).unwrap();
+        assert_eq!(Vec::from_iter(profile.sites().iter().map(|it| it.live_bytes().value)), [1_212_696.0, 1_049_088.0]);
+        assert!(profile.sites()[0].frames()[0].to_string().contains(place), "{profile:#}");
+    }
+    let damaged = Profile::from_pprof(b"heap_v2/1\n@ 0x1\n  t*: many").unwrap_err();
+    assert!(damaged.to_string().contains("line 3"), "{damaged}");
+}
+
 fn pprof_reads_back_and_diffs() {
     let profile = || {
         Profile::from_pprof(&written(|out| heaptally::snapshot().profile(Symbols::Resolve).write_pprof(out))).unwrap()
@@ -134,7 +156,8 @@ fn pprof_reads_back_and_diffs() {
         [3145728.0, 8388608.0, 2.0]
     );
     let frames = |site: &Site| site.frames().iter().map(|it| format!("{it} {}", it.is_inlined())).collect::<Vec<_>>();
-    assert_eq!(frames(site), frames(&heaptally::snapshot().sites()[0]));
+    assert!(frames(&heaptally::snapshot().sites()[0]).ends_with(&frames(site)));
+    assert_eq!(site.frames().first(), site.location(), "the frames of `Vec` are left out");
     let sample = later.samples().iter().find(|sample| sample.tag() == Some(HOSTILE)).unwrap();
     assert_eq!((sample.tensor().unwrap().name(), sample.live_blocks().value), (HOSTILE, 1.0));
     assert_eq!(earlier.diff(&later).sites().last().unwrap().live_bytes().value, -3145728.0);
@@ -176,15 +199,22 @@ fn go_pprof_returns_our_numbers() {
         }
         assert_eq!(pprof("-tags").matches(HOSTILE).count(), 2);
     }
+    let top = output(Command::new("go").args(["tool", "pprof", "-top"]).arg(&file)).ok().stdout;
+    let first = top.split_once("cum%\n").unwrap().1.lines().next().unwrap();
+    assert!(first.trim_start().starts_with("3MB   100%") && first.contains(" formats::profiles::hoard"), "{top}");
 }
 
 fn we_read_what_go_writes() {
-    let (source, file) = (format!("{ROOT}/tests/fixtures/readers/heap.go"), scratch("go-heap").join("heap.pb.gz"));
-    assert!(Command::new("go").args(["run", &source]).stdout(File::create(&file).unwrap()).status().unwrap().success());
-    let profile = Profile::from_pprof(&std::fs::read(file).unwrap()).unwrap();
-    let (site, line) = (&profile.sites()[0], line_of(&std::fs::read_to_string(source).unwrap(), "// the line"));
-    assert_eq!((site.live_bytes().value, site.live_blocks().value), (67108864.0, 64.0));
-    assert_eq!((site.frames()[0].function(), site.frames()[0].line()), (Some("main.hoard"), Some(line as u32)));
+    let (source, file) = (format!("{ROOT}/tests/fixtures/readers/heap.go"), scratch("go-heap").join("heap"));
+    let line = line_of(&std::fs::read_to_string(&source).unwrap(), "// the line");
+    for form in ["binary", "text"] {
+        let out = File::create(&file).unwrap();
+        assert!(Command::new("go").args(["run", &source, form]).stdout(out).status().unwrap().success());
+        let profile = Profile::from_pprof(&std::fs::read(&file).unwrap()).unwrap();
+        let site = &profile.sites()[0];
+        assert_eq!((site.live_bytes().value, site.live_blocks().value), (67108864.0, 64.0));
+        assert_eq!((site.frames()[0].function(), site.frames()[0].line()), (Some("main.hoard"), Some(line as u32)));
+    }
 }
 
 fn a_browser_shows_the_flame_graph_as_text() {

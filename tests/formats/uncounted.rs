@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use heaptally::export::metrics::{self, Dialect};
 use heaptally::export::recording::Recording;
-use heaptally::export::{Measure, Profile, SymbolStore, Symbols, nd4j};
+use heaptally::export::{DebugFiles, Measure, Profile, SymbolStore, Symbols, nd4j};
 use heaptally::tensor::{self, External, Handle, Timeline};
 use heaptally::{Logger, Recorder, Site, Snapshot};
 
@@ -59,6 +59,8 @@ fn values_and_their_text() {
         _ = (profile.write_pprof(sink()), profile.write_folded(sink(), Measure::LiveBytes));
         _ = profile.write_flame_graph(sink(), Measure::LiveBytes);
         _ = metrics::write(sink(), Dialect::OpenMetrics);
+        _ = (heaptally::http::pprof("/debug/pprof/heap?debug=1"), heaptally::http::pprof("?seconds=x"));
+        _ = heaptally::fragmentation();
         timeline = Timeline::new();
         _ = (timeline.node_start(0, "first", &[]), timeline.node_end(0), timeline.node("second", &[0]));
         _ = (timeline.traces(), timeline.critical_path(), timeline.write_chrome_trace(sink()));
@@ -68,7 +70,7 @@ fn values_and_their_text() {
 }
 
 fn files_and_threads() {
-    let (_kept, folder) = (block!(1 << 20), scratch("uncounted"));
+    let (_kept, folder, program) = (block!(1 << 20), scratch("uncounted"), std::env::current_exe().unwrap());
     uncounted! {
         logger = Logger::every(Duration::from_secs(60)).start(|_| ()).unwrap();
         _ = (logger.report(), logger.cancel());
@@ -78,8 +80,12 @@ fn files_and_threads() {
         _ = recorder.finish();
         mut symbols = SymbolStore::new(());
         _ = (recording.snapshots[0].load(&mut symbols).unwrap(), recording.peak(&mut symbols).unwrap());
-        _ = (recording.trend(&mut symbols).unwrap(), recording.scans().count());
+        _ = (recording.trend(&mut symbols), recording.scans().count(), recording.is_running());
         _ = Recording::open(&folder).unwrap_err();
+        mut files = DebugFiles::default();
+        _ = (files.add(&folder).unwrap_err(), files.add(&program), files.add_fallback(|_| None));
+        _ = (files.check(), files.take_warnings());
+        _ = recording.peak(&mut SymbolStore::new(files)).unwrap().unwrap().sites().len();
     }
 }
 

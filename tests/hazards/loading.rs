@@ -1,12 +1,12 @@
 use std::ffi::{CStr, CString, c_void};
-use std::process::Command;
 
-use crate::common::project::scratch;
-use crate::common::{Case, at_line, output};
+use crate::common::{Case, at_line, c_library};
 use crate::{block, cases, churn, loading, show_heap, under_load};
 
 pub const CASES: &[Case] = cases![
     loading::libraries_loaded_in_turn_at_one_address_unwind,
+    loading::each_library_has_its_own_names,
+    loading::a_realigned_frame_is_unwound,
     loading::loading_races_with_sampling,
     loading::a_constructor_may_join_a_thread_that_allocates
 ];
@@ -19,15 +19,7 @@ fn library(frame: usize) -> CString {
 }
 
 fn compile(name: &str, source: &str) -> CString {
-    let folder = scratch(&format!("library-{}-{name}", std::process::id()));
-    std::fs::write(folder.join("lib.c"), source).unwrap();
-    output(
-        Command::new(std::env::var("TEST_CC").unwrap_or("cc".into()))
-            .args("-shared -fPIC -O2 -fomit-frame-pointer lib.c -o lib.so".split(' '))
-            .current_dir(&folder),
-    )
-    .ok();
-    CString::new(folder.join("lib.so").into_os_string().into_encoded_bytes()).unwrap()
+    CString::new(c_library(name, source, "-g").into_os_string().into_encoded_bytes()).unwrap()
 }
 
 fn call_through(library: &CStr, callback: extern "C" fn()) {
@@ -63,6 +55,47 @@ fn libraries_loaded_in_turn_at_one_address_unwind() {
             "{site:#}"
         );
     }
+}
+
+fn has_function(frames: &[heaptally::Frame], name: &str) -> bool {
+    frames.iter().any(|frame| frame.function().is_some_and(|function| function.ends_with(name)))
+}
+
+/// All three are loaded at one address, after symbols were first resolved. The last is gone before anyone looks.
+fn each_library_has_its_own_names() {
+    extern "C" fn leak_and_look() {
+        leak();
+        show_heap();
+    }
+    let names = ["in_a", "in_b", "in_c"];
+    let libraries = names.map(|name| {
+        let inner = format!("__attribute__((noinline)) static int {name}(void (*f)(void)) {{ f(); return 1; }}");
+        compile(name, &format!("{inner} volatile int last; void call(void (*f)(void)) {{ last = {name}(f); }}"))
+    });
+    let _kept = block!(1 << 20);
+    show_heap();
+    for (library, callback) in libraries.iter().zip([leak_and_look, leak_and_look, leak]) {
+        call_through(library, callback);
+    }
+    let mut buffers = heaptally::snapshot().buffers().to_vec();
+    buffers.retain(|buffer| buffer.size() == 100_000);
+    buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.age()));
+    let seen = Vec::from_iter(buffers.iter().map(|buffer| names.map(|name| has_function(buffer.frames(), name))));
+    assert_eq!(seen, [[true, false, false], [false, true, false], [false; 3]]);
+}
+
+fn a_realigned_frame_is_unwound() {
+    let source = "volatile int size = 99;
+        void call(void (*f)(void)) {
+            volatile char fixed[64] __attribute__((aligned(64))), varying[size];
+            fixed[0] = varying[0] = 1;
+            f();
+            fixed[1] = varying[0];
+        }";
+    call_through(&compile("realigned", source), leak);
+    let snapshot = heaptally::snapshot();
+    let site = at_line(snapshot.sites(), LINE)[0];
+    assert!(has_function(site.frames(), "a_realigned_frame_is_unwound"), "{site:#}");
 }
 
 fn loading_races_with_sampling() {

@@ -75,6 +75,11 @@ fn a_signal_stack_is_unwound() {
         libc::raise(libc::SIGUSR1);
     }
     assert_eq!(tracked().location().unwrap().line(), Some(LINE));
+    let is_interrupted = |frame: &heaptally::Frame| frame.function().is_some_and(|it| it.ends_with("stack_is_unwound"));
+    // musl's trampoline has no unwind table.
+    if cfg!(all(target_arch = "x86_64", target_env = "gnu")) {
+        assert!(tracked().frames().iter().any(is_interrupted), "{:?}", tracked().frames());
+    }
 }
 
 fn deep_recursion_keeps_its_innermost_frames() {
@@ -102,11 +107,14 @@ fn the_fast_unwinder_agrees_with_the_platform() {
     let (_kept, platform) = descend(3);
     let symbols = platform.frames().iter().flat_map(backtrace::BacktraceFrame::symbols);
     let theirs: Vec<Option<u32>> = symbols
-        .filter(|symbol| symbol.filename().is_some())
+        .filter(|symbol| symbol.filename().is_some_and(|file| file.extension() == Some("rs".as_ref())))
         .map(|symbol| symbol.lineno().filter(|&line| line > 0))
         .collect();
     let buffer = tracked();
     let from_here = buffer.frames().iter().skip_while(|frame| !std::ptr::eq(*frame, buffer.location().unwrap()));
-    let ours: Vec<Option<u32>> = from_here.filter(|frame| frame.file().is_some()).map(heaptally::Frame::line).collect();
+    let ours: Vec<Option<u32>> = from_here
+        .filter(|frame| frame.file().is_some_and(|file| file.ends_with(".rs")))
+        .map(heaptally::Frame::line)
+        .collect();
     assert!(ours.len() > 8 && theirs.ends_with(&ours), "{ours:?} against {theirs:?}");
 }

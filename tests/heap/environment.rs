@@ -11,6 +11,7 @@ pub const CASES: &[Case] = cases![
     environment::the_log_variable_names_the_leak,
     environment::the_sample_variable_sets_the_mode,
     environment::a_bad_value_gets_one_warning,
+    environment::the_log_variable_is_read_as_people_type_it,
 ];
 
 const LEAK_LINE: u32 = line!() + 6;
@@ -67,5 +68,15 @@ fn a_bad_value_gets_one_warning() {
             assert_eq!((ran.stdout.as_str(), ran.stderr.lines().count()), ("Every(524288), 1 thread", 1), "{ran:?}");
             assert!(ran.stderr.contains(name) && ran.stderr.contains(form), "{ran:?}");
         }
+    }
+}
+
+fn the_log_variable_is_read_as_people_type_it() {
+    let (on, off) = (["1", "true", "ON", "10S", "\"10s\"", "'1 min'\r"], ["0", "off", "False", "\"\""]);
+    for value in on.into_iter().chain(off) {
+        let said = state(&[("HEAPTALLY_LOG", value)]).stderr;
+        let is_on = on.contains(&value) && cfg!(unix);
+        assert!(!said.contains("ignoring") && (said.contains("heaptally at") || !is_on), "{value}: {said}");
+        assert!(said.is_empty() || on.contains(&value), "{value}: {said}");
     }
 }

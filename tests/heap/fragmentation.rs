@@ -1,7 +1,13 @@
 use crate::common::Case;
 use crate::{block, cases, fragmentation};
 
-pub const CASES: &[Case] = cases![fragmentation::freeing_fifteen_blocks_in_sixteen_leaves_most_memory_unused];
+pub const CASES: &[Case] = cases![
+    fragmentation::freeing_fifteen_blocks_in_sixteen_leaves_most_memory_unused,
+    #[cfg(all(target_os = "linux", feature = "mimalloc"))]
+    fragmentation::a_block_that_was_never_written_is_held_and_not_resident,
+    #[cfg(all(target_os = "linux", feature = "mimalloc"))]
+    fragmentation::an_idle_program_that_is_watched_gives_a_freed_burst_back,
+];
 
 fn freeing_fifteen_blocks_in_sixteen_leaves_most_memory_unused() {
     if !cfg!(any(feature = "mimalloc", all(target_os = "linux", target_env = "gnu"))) {
@@ -29,4 +35,23 @@ fn freeing_fifteen_blocks_in_sixteen_leaves_most_memory_unused() {
     assert!((freed..freed + freed / 100).contains(&newly_unused), "{full:?} {sparse:?}");
     assert_eq!(sparse.resident_bytes.is_some_and(|bytes| bytes > 1000 * BLOCKS as u64), cfg!(target_os = "linux"));
     drop(blocks);
+}
+
+#[cfg(all(target_os = "linux", feature = "mimalloc"))]
+fn a_block_that_was_never_written_is_held_and_not_resident() {
+    let _kept = (block!(200 << 20), std::hint::black_box(vec![1_u8; 50 << 20]));
+    let heap = heaptally::fragmentation().unwrap();
+    assert!(
+        heap.held_bytes >= 250 << 20 && (50 << 20..70 << 20).contains(&heap.held_resident_bytes.unwrap()),
+        "{heap:?}"
+    );
+}
+
+#[cfg(all(target_os = "linux", feature = "mimalloc"))]
+fn an_idle_program_that_is_watched_gives_a_freed_burst_back() {
+    let burst = || drop(std::hint::black_box(vec![vec![1_u8; 1000]; 50_000]));
+    let _logger = heaptally::Logger::every(std::time::Duration::from_millis(100)).start(|_| ()).unwrap();
+    [(); 4].map(|()| std::thread::spawn(burst)).into_iter().for_each(|thread| thread.join().unwrap());
+    let resident = || heaptally::fragmentation().unwrap().held_resident_bytes.unwrap();
+    crate::common::eventually("the purge", || resident() < 20 << 20);
 }

@@ -5,7 +5,7 @@ use heaptally::Sampling;
 use heaptally::tensor::{self, Label, Outcome};
 use ndarray::{Array, ArrayD, Axis, IxDyn, s};
 
-use crate::common::Case;
+use crate::common::{Case, output, program};
 use crate::{cases, labels};
 
 pub const CASES: &[Case] = cases![
@@ -14,6 +14,8 @@ pub const CASES: &[Case] = cases![
     labels::a_label_follows_a_realloc => also_in(crate::TRACKING_ALL),
     labels::a_sliced_array_is_labelled_by_its_whole_block,
     labels::a_users_type_can_label_a_block_of_raw_bytes,
+    labels::a_shared_array_is_labelled_or_says_why_not,
+    labels::program_labels_small_shared_arrays => helper(),
     labels::names_cannot_forge_log_lines,
 ];
 
@@ -110,6 +112,23 @@ fn a_sliced_array_is_labelled_by_its_whole_block() {
     assert_eq!(live(), one("dynamic u8[2, 3, 4]", 24));
     drop(dynamic);
     assert_eq!(live(), []);
+}
+
+fn program_labels_small_shared_arrays() {
+    heaptally::set_sampling(Sampling::Off);
+    for _ in 0..2 {
+        assert_eq!(tensor::label(&Array::<f32, _>::zeros(5).into_shared(), "bias"), Outcome::NoStorage);
+    }
+}
+
+fn a_shared_array_is_labelled_or_says_why_not() {
+    let part = Array::<f32, _>::zeros((256, 256)).into_shared().slice_move(s![128.., ..]);
+    assert_eq!(tensor::label(&part, "half"), Outcome::Labelled);
+    assert_eq!(live(), one("half f32[128, 256] (a view of 128.0 KiB that pins 256.0 KiB)", 1 << 18));
+    drop(part);
+    assert_eq!(live(), []);
+    let said = output(&mut program("labels::program_labels_small_shared_arrays")).ok().stderr;
+    assert!(said.lines().count() == 1 && said.contains("\"bias\"") && said.contains("`into_shared`"), "{said}");
 }
 
 fn a_users_type_can_label_a_block_of_raw_bytes() {

@@ -12,6 +12,8 @@ pub const CASES: &[Case] = cases![
     logger::a_report_filters_bins_and_details,
     logger::it_reports_at_once_and_cancels_at_once,
     logger::a_sink_that_panics_or_blocks_harms_nothing,
+    #[cfg(target_os = "linux")]
+    logger::a_report_gives_its_debug_information_back,
     logger::sinks_reach_log_and_tracing,
 ];
 
@@ -81,6 +83,15 @@ fn a_sink_that_panics_or_blocks_harms_nothing() {
     entered.recv().unwrap();
     let _kept = block!(5 << 20);
     assert_eq!(blocked.unwrap().report().details()[0].live_bytes().value, f64::from(5 << 20));
+}
+
+#[cfg(target_os = "linux")]
+fn a_report_gives_its_debug_information_back() {
+    let (_kept, line) = (block!(1 << 20), line!());
+    assert_eq!(at_line(Logger::every(HOUR).report().details(), line).len(), 1);
+    let overhead = heaptally::overhead();
+    // The arena keeps the segments in which a resolved frame lies.
+    assert!(overhead.symbol_bytes < 1 << 20 && overhead.own_bytes < 16 << 20, "{overhead:?}");
 }
 
 fn sinks_reach_log_and_tracing() {

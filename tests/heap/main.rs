@@ -11,6 +11,7 @@ mod models;
 mod scopes;
 mod suspects;
 mod tracking;
+mod wholes;
 
 heaptally::install!();
 
@@ -27,6 +28,7 @@ fn main() -> std::process::ExitCode {
         environment::CASES,
         scopes::CASES,
         models::CASES,
+        wholes::CASES,
     ];
     common::main(&groups, &[common::Setting::PLAIN, TRACKING_ALL])
 }

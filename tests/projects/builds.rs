@@ -85,3 +85,23 @@ fn a_lean_build_records_and_warns_of_the_variables_that_it_lacks() {
     let at_exit = recording.snapshots.last().unwrap().load(&mut SymbolStore::new(())).unwrap().unwrap();
     assert!(recording.has_exited() && at_exit.buffers().iter().any(|buffer| buffer.size() == 1 << 20));
 }
+
+/// The optimiser may give a constant the address of a static with the same bytes.
+#[test]
+fn a_second_tally_is_not_taken_for_the_global_one() {
+    const SOURCE: &str = "use std::alloc::{GlobalAlloc, Layout, System};
+struct Other;
+unsafe impl GlobalAlloc for Other {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 { unsafe { System.alloc(layout) } }
+    unsafe fn dealloc(&self, _: *mut u8, _: Layout) { print!(\"freed\") }
+}
+#[global_allocator]
+static GLOBAL: heaptally::Tally<System> = heaptally::Tally::new(System);
+fn main() {
+    heaptally::track_retainers();
+    let (other, layout) = (std::hint::black_box(&const { heaptally::Tally::new(Other) }), Layout::new::<u64>());
+    unsafe { other.dealloc(other.alloc(layout), layout) }
+}";
+    let project = Project::new("twins", "[profile.dev.package.twins]\nopt-level = 3\ncodegen-units = 1");
+    assert_eq!(output(&mut project.write("src/main.rs", SOURCE).cargo("run")).ok().stdout, "freed");
+}

@@ -208,3 +208,30 @@ fn nextest_gives_the_same_verdicts() {
     assert!(ran.stderr.lines().filter(|line| line.contains(" FAIL ")).all(|line| line.contains("leaks::")));
     assert!(ran.stderr.contains("// blame one_byte."));
 }
+
+/// What a leak test prints under `runner`: the files that the process of its body was started with and has mapped.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn seen_under(name: &str, runner: &[&str]) -> String {
+    let project = Project::with_features(name, "\"macros\"", "");
+    let body = r#"print!("exe={:?} {}", std::env::current_exe(), std::fs::read_to_string("/proc/self/maps").unwrap())"#;
+    project.write("src/lib.rs", &format!("heaptally::install!(); #[heaptally::test(once)] fn looks() {{ {body} }}"));
+    let program = project.executable("test --lib");
+    output(Command::new(runner[0]).args(&runner[1..]).arg(program).arg("--nocapture")).stdout
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[test]
+fn the_child_stays_inside_the_loader() {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let loader = maps.split_whitespace().find(|word| word.contains("/ld-linux")).unwrap();
+    let seen = seen_under("under-loader", &[loader]);
+    assert!(seen.contains(&format!("exe=Ok({loader:?})")), "{seen}");
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[test]
+#[ignore = "needs Valgrind"]
+fn the_child_stays_inside_valgrind() {
+    let seen = seen_under("under-valgrind", &["valgrind", "-q", "--tool=none"]);
+    assert!(seen.contains("exe=Ok(") && seen.contains("vgpreload"), "{seen}");
+}

@@ -1,5 +1,7 @@
 //! heaptally in other people's Cargo projects, built for real.
 
+#[cfg(target_os = "linux")]
+mod allocators;
 mod benchmarks;
 #[cfg(target_os = "linux")]
 mod builds;

@@ -120,3 +120,49 @@ fn main() {
     let printed = output(&mut project.write("src/main.rs", NAMES).cargo("run")).ok().stdout;
     assert_eq!(printed, "handle (src/main.rs:3)\ninlined (src/main.rs:7)\nmain::{{closure}} (src/main.rs:13)\n");
 }
+
+/// Runs a copy of a built program, away from the files beside it.
+#[cfg(target_os = "linux")]
+fn copy_of(project: &Project, name: &str) -> Command {
+    std::fs::copy(Project::target().join("debug").join(name), project.0.join(name)).unwrap();
+    Command::new(project.0.join(name))
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn split_debug_information_gives_the_right_line_or_none() {
+    let project = with_dependency_in("split", "vendor/make-it", "opt-level = 3\nsplit-debuginfo = \"packed\"");
+    assert_location(&mut project.cargo("run"), "main (src/main.rs:3)");
+    let printed = assert_location(&mut copy_of(&project, "split"), "split::main)");
+    assert!(printed.contains("`.dwp`") && !printed.contains("line-tables-only"), "{printed}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs objcopy"]
+fn compressed_debug_sections_have_their_lines() {
+    let project = with_dependency_in("compressed", "vendor/make-it", "");
+    output(&mut project.cargo("build")).ok();
+    for method in ["zlib", "zstd"] {
+        let mut copy = copy_of(&project, "compressed");
+        output(Command::new("objcopy").arg(format!("--compress-debug-sections={method}")).arg(copy.get_program())).ok();
+        assert_location(&mut copy, "main (src/main.rs:3)");
+    }
+}
+
+#[test]
+#[ignore = "builds every dependency twice more"]
+fn with_remapped_or_trimmed_paths_a_dependency_is_not_the_users() {
+    let main = MAIN.replace("make_it::big()", "indexmap::IndexSet::<u64>::with_capacity(1 << 20)");
+    let project = Project::new("remapped", "indexmap = \"2\"");
+    let metadata = output(&mut project.write("src/main.rs", &main).cargo("metadata --format-version 1")).ok().stdout;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata).unwrap();
+    let indexmap = metadata["packages"].as_array().unwrap().iter().find(|it| it["name"] == "indexmap").unwrap();
+    let registry = Path::new(indexmap["manifest_path"].as_str().unwrap()).ancestors().nth(2).unwrap().display();
+    let flags = format!("--remap-path-prefix={registry}=/deps --remap-path-prefix={}=/app", project.0.display());
+    let trimming = [("RUSTC_BOOTSTRAP", "1"), ("CARGO_PROFILE_DEV_TRIM_PATHS", "all")];
+    for command in [project.cargo("run").env("RUSTFLAGS", flags), project.cargo("run -Ztrim-paths").envs(trimming)] {
+        let printed = assert_location(command, "main (");
+        assert!(printed.lines().next().unwrap().ends_with("src/main.rs:3))"), "{printed}");
+    }
+}

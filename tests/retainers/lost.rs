@@ -5,13 +5,19 @@ use std::collections::{BTreeMap, HashMap, LinkedList, VecDeque};
 use std::hint::black_box;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use heaptally::{Lost, retainers};
 
 use crate::common::Case;
 use crate::{block, cases, churn};
 
-pub const CASES: &[Case] = cases![cycles_and_forgotten_blocks_have_their_lines, a_clean_program_has_lost_nothing];
+pub const CASES: &[Case] = cases![
+    cycles_and_forgotten_blocks_have_their_lines,
+    a_clean_program_has_lost_nothing,
+    what_a_logger_holds_is_not_lost,
+    our_symbol_cache_owns_nothing
+];
 
 struct Parent(RefCell<Option<Rc<Child>>>);
 struct Child(#[allow(dead_code)] Rc<Parent>, #[allow(dead_code)] Vec<u8>);
@@ -75,4 +81,31 @@ fn a_clean_program_has_lost_nothing() {
     assert_eq!((held.lost_bytes(), held.unknown_bytes()), (0, 0), "{held}");
     assert!(!held.to_string().contains("reused"), "{held}");
     black_box((map, tree, queue, handle));
+}
+
+fn what_a_logger_holds_is_not_lost() {
+    let make = || {
+        let (in_filter, in_sink) = (block!(300_000), block!(200_000));
+        let logger = heaptally::Logger::every(Duration::from_secs(3600)).filter(move |_| in_filter.is_empty());
+        logger.start(move |_| _ = black_box(&in_sink)).unwrap()
+    };
+    // The thread takes its stale pointers with it.
+    let logger = std::thread::spawn(make).join().unwrap();
+    crate::common::eventually("the first report", || logger.latest().is_some());
+    let held = retainers().unwrap();
+    let names = Vec::from_iter(held.owners().iter().take(2).map(|owner| owner.chain().holders()[0].name().to_owned()));
+    assert_eq!(names, ["a logger's filter", "a logger's sink"], "{held}");
+}
+
+/// The program's own backtraces fill a cache of the program's. Ours must not add to it, or be named in its place.
+fn our_symbol_cache_owns_nothing() {
+    let _kept = block!(1 << 20);
+    assert!(heaptally::snapshot().to_string().contains(file!()));
+    let before = heaptally::stats().bytes_in_use;
+    drop(black_box(backtrace::Backtrace::new()));
+    assert!(heaptally::snapshot().to_string().contains(file!()));
+    let (of_program, held) = (heaptally::stats().bytes_in_use - before, retainers().unwrap());
+    let in_cache = held.owners().iter().filter(|it| it.chain().holders()[0].name() == "static MAPPINGS_CACHE");
+    assert!(in_cache.count() == 1 && held.lost_bytes() == 0 && of_program > 1 << 20, "{held}");
+    assert!(!held.to_string().contains("heaptally::"), "{held}");
 }

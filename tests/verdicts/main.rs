@@ -22,7 +22,7 @@ use recorder::Release;
 type Named = Option<bool>;
 
 fn judge(folder: &Path, family: &Family) -> Named {
-    let verdict = Recording::open(folder).unwrap().trend(&mut SymbolStore::new(())).unwrap().verdict;
+    let verdict = Recording::open(folder).unwrap().trend(&mut SymbolStore::new(())).verdict;
     let is_all_clear = !verdict.has_growth() && verdict.outcome != Outcome::TooEarly;
     if is_all_clear && family.leaks {
         println!("an all-clear for {}: {verdict}", folder.display());

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use heaptally::export::recording::{Point, Recording};
-use heaptally::export::{Profile, Symbols};
+use heaptally::export::{Profile, Sample, Symbols};
 use heaptally::text::{ByteChange, Bytes, Elapsed, Holding, Lines, SiteLocation};
 use heaptally::{Frame, FrameKind, Outcome, Sampling, Site, Snapshot, Suspect};
 use serde_json::{Value, json};
@@ -16,13 +16,18 @@ use crate::top::Rank;
 
 const MAX_SUSPECTS: usize = 10;
 
-fn view(tree: &mut Tree, name: &str, note: String, profile: &Profile, sites: &[Site], by: Rank) -> Value {
-    let sizes = tree.add(profile, |it| if by == Rank::Live { it.live_bytes() } else { it.allocated_bytes() }.value);
-    json!({ "name": name, "note": note, "sizes": sizes, "lines": tables::lines(sites, by) })
+/// One flame graph and its table. `whole` is the exact total, which the estimates are scaled down to if they exceed it.
+fn view(tree: &mut Tree, name: &str, note: String, profile: &Profile, sites: &[Site], by: Rank, whole: u64) -> Value {
+    let bytes = |sample: &Sample| if by == Rank::Live { sample.live_bytes() } else { sample.allocated_bytes() };
+    let is_estimate = profile.samples().iter().any(|sample| bytes(sample).std_error > 0.0);
+    let sum: f64 = profile.samples().iter().map(|sample| bytes(sample).value).sum();
+    let scale = if is_estimate && sum > whole as f64 { whole as f64 / sum } else { 1.0 };
+    let sizes = tree.add(profile, |sample| scale * bytes(sample).value);
+    json!({ "name": name, "note": note, "sizes": sizes, "lines": tables::lines(sites, by, whole) })
 }
 
-fn allocations_view(tree: &mut Tree, profile: &Profile, sites: &[Site]) -> Value {
-    view(tree, "All allocations", "Every byte allocated, freed or not".into(), profile, sites, Rank::Allocated)
+fn allocations_view(tree: &mut Tree, profile: &Profile, sites: &[Site], whole: u64) -> Value {
+    view(tree, "All allocations", "Every byte allocated, freed or not".into(), profile, sites, Rank::Allocated, whole)
 }
 
 pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value> {
@@ -30,15 +35,15 @@ pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value>
         recording::snapshot_at(recording, Moment::Peak, symbols)?,
         recording::snapshot_at(recording, Moment::End, symbols)?,
     );
-    let (trend, mut tree) = (recording.trend(symbols)?, Tree::default());
+    let (trend, mut tree) = (recording::trend(recording, symbols), Tree::default());
     let when = |snapshot: &Snapshot| Elapsed(recording.time_of(snapshot));
     let live =
         |snapshot: &Snapshot| format!("{} live, {} into the run", Bytes(snapshot.bytes_in_use()), when(snapshot));
     let (at_peak, at_end) = (peak.profile(Symbols::Resolve), end.profile(Symbols::Resolve));
     let ending = if recording.has_exited() { ", as the program exited" } else { ", in the last snapshot" };
     let mut views = vec![
-        view(&mut tree, "At peak", live(&peak), &at_peak, peak.sites(), Rank::Live),
-        view(&mut tree, "At end", live(&end) + ending, &at_end, end.sites(), Rank::Live),
+        view(&mut tree, "At peak", live(&peak), &at_peak, peak.sites(), Rank::Live, peak.bytes_in_use()),
+        view(&mut tree, "At end", live(&end) + ending, &at_end, end.sites(), Rank::Live, end.bytes_in_use()),
     ];
     if let Some((middle, latest)) = &trend.second_half {
         let (diff, grown) =
@@ -49,9 +54,9 @@ pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value>
             when(latest),
             ByteChange(diff.net_bytes() as f64)
         );
-        views.push(view(&mut tree, "Growth", note, &grown, diff.sites(), Rank::Live));
+        views.push(view(&mut tree, "Growth", note, &grown, diff.sites(), Rank::Live, latest.bytes_in_use()));
     }
-    views.push(allocations_view(&mut tree, &at_end, end.all_sites()));
+    views.push(allocations_view(&mut tree, &at_end, end.all_sites(), end.stats().bytes_allocated));
 
     let running = trend.second_half.as_ref().map_or(&end, |(_, latest)| latest);
     let mut page = details(&peak, running, &end);
@@ -63,7 +68,7 @@ pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value>
         "unknown"
     };
     let column = |value: fn(&Point) -> Option<u64>| recording.points.iter().map(value).collect::<Vec<Option<u64>>>();
-    let ended = if recording.has_exited() { "exited" } else { "was killed, or still runs" };
+    let ended = recording::ending(recording);
     let date = humantime::format_rfc3339_seconds(end.date());
     page["title"] = recording.header.program.as_str().into();
     page["subtitle"] = format!(
@@ -116,8 +121,8 @@ pub fn of_heap(name: &str, heap: &Heap) -> Value {
     page["verdict"] =
         json!({ "state": "unknown", "text": "One moment cannot show growth; a recording can", "suspects": [] });
     page["views"] = json!([
-        view(&mut tree, "Live", format!("{live} live"), &profile, heap.all_sites(), Rank::Live),
-        allocations_view(&mut tree, &profile, heap.all_sites()),
+        view(&mut tree, "Live", format!("{live} live"), &profile, heap.all_sites(), Rank::Live, live.0),
+        allocations_view(&mut tree, &profile, heap.all_sites(), heap.allocated_bytes()),
     ]);
     page["tree"] = tree.into_json();
     page

@@ -27,7 +27,7 @@ const CODE: [&str; 5] = [
 pub struct Arguments {
     /// A recording, a folder of recordings, a snapshot or a pprof heap profile
     path: PathBuf,
-    /// The file to write or replace
+    /// The file to write or replace, or `-` for standard output
     #[arg(short, long, value_name = "FILE", default_value = "heaptally-report.html")]
     out: PathBuf,
     #[command(flatten)]
@@ -42,7 +42,9 @@ pub fn run(Arguments { path, out, sources }: &Arguments) -> Result<()> {
     };
     symbols.symbolizer.check()?;
     output::write_file(out, path, page(&data).as_bytes())?;
-    output::note(format_args!("wrote {}", out.display()));
+    if out != "-" {
+        output::note(format_args!("wrote {}", out.display()));
+    }
     Ok(())
 }
 

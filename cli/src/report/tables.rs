@@ -23,13 +23,14 @@ fn table(title: &str, columns: &[&str], text_columns: usize, mut rows: Vec<Row>)
         .then(|| json!({ "title": title, "columns": columns, "text": text_columns, "rows": rows, "hidden": hidden }))
 }
 
-pub fn lines(sites: &[Site], by: Rank) -> Option<Value> {
+pub fn lines(sites: &[Site], by: Rank, whole: u64) -> Option<Value> {
     let row = |site: &Site| {
         let (name, place) = site.headline().map_or_else(|| ("no stack".into(), String::new()), name_and_place);
         let (bytes, blocks) = match by {
             Rank::Live => (site.live_bytes(), site.live_blocks()),
             Rank::Allocated => (site.allocated_bytes(), site.allocated_blocks()),
         };
+        let bytes = bytes.at_most(whole);
         let blocks = format!("{}{:.0}", if blocks.std_error > 0.0 { "~" } else { "" }, blocks.value);
         (bytes.value, vec![name, place, EstimatedBytes(bytes).to_string(), blocks])
     };
@@ -78,7 +79,10 @@ pub fn devices<'a>(totals: impl Iterator<Item = &'a DeviceTotal>) -> Option<Valu
 
 pub fn tags(snapshot: &heaptally::Snapshot) -> Option<Value> {
     let row = |tag: heaptally::TagTotal| {
-        (tag.live_bytes.value, vec![tag.name.to_string(), EstimatedBytes(tag.live_bytes).to_string()])
+        (
+            tag.live_bytes.value,
+            vec![tag.name.to_string(), EstimatedBytes(tag.live_bytes.at_most(snapshot.bytes_in_use())).to_string()],
+        )
     };
     table("Tags", &["Tag", "Live"], 1, snapshot.tags().into_iter().map(row).collect())
 }

@@ -109,7 +109,10 @@ fn run_passes_on_signals() {
     });
     crate::recorder::send(&child, libc::SIGTERM);
     let summary = std::io::read_to_string(child.0.stderr.take().unwrap()).unwrap();
-    assert!(child.0.wait().unwrap().signal() == Some(libc::SIGTERM) && summary.contains("was killed"), "{summary}");
+    assert!(
+        child.0.wait().unwrap().signal() == Some(libc::SIGTERM) && summary.contains("was killed or crashed"),
+        "{summary}"
+    );
 }
 
 #[cfg(target_os = "linux")]
@@ -150,6 +153,12 @@ fn every_export_opens_again_and_diffs() {
     assert!(fs::read_to_string(export("svg")).unwrap().contains("5,242,880 bytes"));
     assert_eq!(json("dump", &[&export("tensorflow")])["messages"][0]["largest_alloc_size"], 5 << 20);
     let log = json("dump", &[&export("nd4j")]);
+    let has_histogram =
+        |log: &Value| log["events"].as_array().unwrap().iter().any(|it| it["name"] == "lifetime_nanoseconds");
+    output(&mut heaptally("export -f nd4j --histogram -o", &[&large.join("with"), &large])).ok();
+    assert!(!has_histogram(&log) && has_histogram(&json("dump", &[&large.join("with")])));
+    let page = output(heaptally("report -o -", &[&large]).current_dir(&small)).ok().stdout;
+    assert!(page.trim_end().ends_with("</html>") && !small.join("-").exists());
     let last = log["events"].as_array().unwrap().iter().rfind(|event| event["name"] == "live_bytes").unwrap();
     assert_eq!(last["content"]["values"][0].as_f64(), json("top --json --at end", &[&large])["live_bytes"].as_f64());
     assert!(fs::read(&files(&export("tensorboard"))[0]).unwrap().windows(17).any(|it| it == b"memory/live_bytes"));

@@ -2,12 +2,15 @@
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
+mod advice;
 mod commands;
 #[path = "../../../tests/common/mod.rs"]
 mod common;
+mod damage;
 mod programs;
 mod recorder;
 mod report;
+mod sizes;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -18,13 +21,15 @@ use serde_json::Value;
 heaptally::install!();
 
 fn main() -> ExitCode {
-    common::main(&[commands::CASES, programs::CASES, recorder::CASES, report::CASES], &[common::Setting::PLAIN])
+    let groups =
+        [advice::CASES, commands::CASES, damage::CASES, programs::CASES, recorder::CASES, report::CASES, sizes::CASES];
+    common::main(&groups, &[common::Setting::PLAIN])
 }
 
 /// The command, with `args` split at spaces and then `paths`.
 fn heaptally(args: &str, paths: &[&dyn AsRef<OsStr>]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_heaptally"));
-    common::without_our_variables(&mut command).args(args.split(' ')).args(paths);
+    common::without_our_variables(&mut command).env_remove("DEBUGINFOD_URLS").args(args.split(' ')).args(paths);
     command
 }
 

@@ -16,6 +16,8 @@ pub const CASES: &[Case] = cases![
     program_churns => helper(),
     program_exits => helper(),
     program_follows_orders => helper(),
+    program_dumps => helper(),
+    program_tells_its_sampling => helper(),
 ];
 
 pub fn line(marker: &str) -> usize {
@@ -78,4 +80,20 @@ fn program_follows_orders() {
     for order in std::io::stdin().lock().lines() {
         std::mem::forget(std::hint::black_box(vec![1_u8; order.unwrap().parse::<usize>().unwrap() << 20])); // ordered
     }
+}
+
+/// Leaves a recording with every kind of file in the folder `OUT`.
+fn program_dumps() {
+    let recorder = heaptally::Recorder::new(std::env::var("OUT").unwrap()).symbols(heaptally::export::Symbols::Resolve);
+    let (kept, recorder) = (block!(3 << 20), recorder.period(Duration::from_secs(3600)).start().unwrap());
+    recorder.dump().unwrap();
+    drop(kept);
+    recorder.dump().unwrap();
+}
+
+/// Prints whether a tiny block is tracked.
+fn program_tells_its_sampling() {
+    heaptally::set_sampling(heaptally::Sampling::Off);
+    let _kept = block!(7);
+    print!("{}", heaptally::snapshot().buffers().iter().any(|buffer| buffer.size() == 7));
 }

@@ -20,7 +20,11 @@ pub const CASES: &[Case] = cases![
     old_snapshots_thin_out_and_the_series_is_bounded,
     processes_share_a_folder,
     crossing_the_limit_dumps_the_heap,
+    #[cfg(target_os = "linux")]
+    a_mapped_file_does_not_count_towards_the_limit,
     bad_settings_name_their_cause,
+    #[cfg(unix)]
+    settings_are_read_as_people_type_them,
     #[cfg(target_os = "linux")]
     a_signal_dumps_the_heap,
     #[cfg(target_os = "linux")]
@@ -46,7 +50,7 @@ pub fn ready(command: &mut Command) -> Killed {
     child
 }
 
-fn wait_for(folder: &Path, ending: &str) -> PathBuf {
+pub fn wait_for(folder: &Path, ending: &str) -> PathBuf {
     let find = || files(files(folder).first()?).into_iter().find(|file| file.to_str().unwrap().ends_with(ending));
     eventually(ending, || find().is_some());
     find().unwrap()
@@ -154,11 +158,67 @@ fn crossing_the_limit_dumps_the_heap() {
     );
 
     if cfg!(target_os = "linux") {
-        // The program's code alone is over that share, and its heap is not.
+        // With no heap to speak of, the program's stacks and variables are over that share.
         let ran =
-            output(program("program_exits").envs([("HEAPTALLY_LIMIT", "0.001%"), ("MIB", "0")]).current_dir(&folder))
+            output(program("program_exits").envs([("HEAPTALLY_LIMIT", "0.0001%"), ("MIB", "0")]).current_dir(&folder))
                 .ok();
-        assert!(ran.stderr.contains(" resident, and the limit is ") && ran.stderr.contains("heaptally-out"), "{ran:?}");
+        let is_counted =
+            [" resident, and the limit", " in its cgroup, and the limit"].iter().any(|it| ran.stderr.contains(it));
+        assert!(is_counted && ran.stderr.contains("heaptally-out"), "{ran:?}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn a_mapped_file_does_not_count_towards_the_limit() {
+    use std::os::fd::AsRawFd;
+    const SIZE: usize = 100 << 20;
+    let folder = scratch("mapped");
+    let file = fs::File::create_new(folder.join("weights")).unwrap();
+    file.set_len(SIZE as u64).unwrap();
+    // SAFETY: the kernel chooses the address, and nothing reads the mapping.
+    let mapped = unsafe {
+        libc::mmap(
+            std::ptr::null_mut(),
+            SIZE,
+            libc::PROT_READ,
+            libc::MAP_SHARED | libc::MAP_POPULATE,
+            file.as_raw_fd(),
+            0,
+        )
+    };
+    assert_ne!(mapped, libc::MAP_FAILED);
+    let out = folder.join("out");
+    let recorder = Recorder::new(&out).limit(Limit::Bytes(80 << 20)).start().unwrap();
+    let points = || Recording::open(recorder.path()).map_or(Vec::new(), |recording| recording.points);
+    eventually("points", || points().len() > 3);
+    assert!(points()[0].resident > Some(SIZE as u64));
+    let _leak = block!(90 << 20);
+    assert_eq!(snapshot(&wait_for(&out, "limit.json")).buffers()[0].size(), 90 << 20);
+}
+
+#[cfg(unix)]
+fn settings_are_read_as_people_type_them() {
+    let off = ["LIMIT", "SIGNAL", "HTTP", "DISK", "DISK_TOTAL"].map(|name| (format!("HEAPTALLY_{name}"), "off"));
+    for (value, made) in [
+        ("off", None),
+        ("0", None),
+        ("true", Some("heaptally-out")),
+        ("'a b'", Some("a b")),
+        ("~/heap", Some("home/heap")),
+    ] {
+        let folder = scratch("typed");
+        let mut command = program("program_exits");
+        command.env("HEAPTALLY_OUT", value).env("HEAPTALLY_PERIOD", "\"10S\"").envs(off.clone());
+        assert_eq!(output(command.env("HOME", folder.join("home")).current_dir(&folder)).ok().stderr, "");
+        assert_eq!(
+            (files(&folder).len(), made.map_or(0, |made| files(&folder.join(made)).len())),
+            (made.iter().count(), made.iter().count()),
+            "{value}"
+        );
+    }
+    for signal in ["15", "TERM", "2"] {
+        let ran = output(program("program_exits").env("HEAPTALLY_SIGNAL", signal).current_dir(scratch("typed"))).ok();
+        assert!(ran.stderr.contains("ignoring HEAPTALLY_SIGNAL"), "{ran:?}");
     }
 }
 
@@ -266,5 +326,10 @@ fn a_setuid_program_ignores_the_variables() {
         fs::set_permissions(&copy, fs::Permissions::from_mode(mode)).unwrap();
         output(Command::new(&copy).env("TEST_CASE", "program_exits").env("HEAPTALLY_OUT", folder.join("out"))).ok();
         assert_eq!(files(&folder.join("out")).len(), recordings);
+        let as_a_test = [
+            ("TEST_CASE", "program_tells_its_sampling"),
+            ("__HEAPTALLY_TEST", &format!("{} test", std::process::id())),
+        ];
+        assert_eq!(output(Command::new(&copy).envs(as_a_test)).ok().stdout, (recordings == 1).to_string());
     }
 }

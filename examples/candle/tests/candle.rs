@@ -146,6 +146,24 @@ fn shared_storage_counts_once_and_a_view_shows_what_it_pins() -> candle_core::Re
 }
 
 #[heaptally::test]
+fn quantised_weights_and_guards_have_their_bytes() -> candle_core::Result<()> {
+    use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+    let weights = Tensor::ones((64, 256), DType::F32, &Device::Cpu)?;
+    let quantised = QTensor::quantize(&weights, GgmlDType::Q4_0)?;
+    let bytes = quantised.storage_size_in_bytes() as u64;
+    assert_eq!(tensor::label(&quantised, "q"), Outcome::Labelled);
+    assert_eq!(tensor::live()[0].tensor().unwrap().to_string(), "q q4_0[64, 256]");
+    let layer = QMatMul::from_qtensor(quantised)?;
+    assert_eq!((tensor::label(&layer, "layer"), labels()), (Outcome::Labelled, [("layer".into(), bytes)].into()));
+    drop(layer);
+
+    let _guard = tensor::External::of_candle(&weights, "weights");
+    let [buffer] = &tensor::live()[..] else { panic!() };
+    assert_eq!((buffer.size(), buffer.tensor().unwrap().to_string()), (65_536, "weights f32[64, 256]".into()));
+    Ok(())
+}
+
+#[heaptally::test]
 fn wrapped_modules_report_to_a_monitor_and_a_timeline() -> candle_core::Result<()> {
     let (variables, timeline) = (VarMap::new(), Timeline::new());
     let builder = VarBuilder::from_varmap(&variables, DType::F32, &Device::Cpu);

@@ -153,8 +153,13 @@ impl GrowthTests<'_> {
         let is_long_lived = since_first.windows(2).any(|pair| {
             pair[0].largest == pair[1].largest && pair[1].time - pair[1].largest.born >= (last - previous) / 4.0
         }) || group.iter().any(|stack| stack.longest_life >= (last - previous) / 2.0);
+        // A snapshot during a `realloc` has neither block, so the one before a step may dip.
+        let is_before_step = |next: &Level| next.time == second.time || next.time == third.time;
+        let never_shrinks = (0..since_first.len())
+            .filter(|&at| !since_first.get(at + 1).is_some_and(is_before_step) || since_first[at].bytes.value > 0.0)
+            .is_sorted_by_key(|at| since_first[at].largest.size);
         let is_growing = is_long_lived
-            && since_first.is_sorted_by(|a, b| a.largest.size <= b.largest.size)
+            && never_shrinks
             && (0.4..3.0).contains(&change_of_pace)
             && now - began >= self.min_span
             && now - last <= MAX_PAUSE_RATIO * (last - previous)

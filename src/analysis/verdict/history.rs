@@ -8,8 +8,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use crate::analysis::thinning::least_missed;
-use crate::engine::Sum;
-use crate::model::{Buffer, sort_by};
+use crate::engine::{Amount, Sum, sampler};
+use crate::model::{Buffer, Snapshot, sort_by};
 use crate::symbols::Stack;
 
 /// How many snapshots the sizes are kept for. More are thinned out.
@@ -81,6 +81,11 @@ impl StackHistory {
     /// Replaces the blocks that were live at `before` with those that are live `now`, which are sorted by birth.
     fn update(&mut self, buffers: &[&Buffer], before: f64, now: f64, birth_time: &dyn Fn(u64) -> f64) {
         let mut earlier = std::mem::take(&mut self.births).into_iter().peekable();
+        // A block that is missing from among sums may be in one of them, and need not have been freed.
+        if buffers.iter().any(|buffer| buffer.summed.is_some()) {
+            self.has_lasted |= earlier.by_ref().last().is_some_and(|(youngest, _)| buffers[0].born <= youngest);
+        }
+        self.births.reserve_exact(buffers.len());
         for buffer in buffers {
             while let Some((_, born)) = earlier.next_if(|&(nanos, _)| nanos < buffer.born) {
                 self.longest_life = self.longest_life.max(before - born);
@@ -95,9 +100,9 @@ impl StackHistory {
 
         let mut level = Level { time: now, ..Level::default() };
         let total: f64 = buffers.iter().map(|buffer| buffer.amount().bytes.value).sum();
-        self.cohorts = Vec::new();
+        self.cohorts = Vec::with_capacity(buffers.len().min(MAX_COHORTS));
         for (buffer, &(_, born)) in buffers.iter().zip(&self.births) {
-            let bytes = buffer.amount().bytes;
+            let Amount { bytes, blocks } = buffer.amount();
             level.bytes += bytes;
             if buffer.size as f64 > level.largest.size {
                 level.largest = Block { size: buffer.size as f64, born };
@@ -106,8 +111,9 @@ impl StackHistory {
             let mut cohort = self.cohorts.pop_if(|cohort| has_room(cohort)).unwrap_or_default();
             cohort.born = born;
             cohort.bytes += bytes;
-            cohort.chance_variance += bytes.value * bytes.value;
-            cohort.blocks += buffer.weight();
+            cohort.chance_variance +=
+                bytes.value * bytes.value / buffer.summed.as_ref().map_or(1.0, |sum| sum.count as f64);
+            cohort.blocks += blocks.value;
             self.cohorts.push(cohort);
         }
         self.levels.extend((!buffers.is_empty()).then_some(level));
@@ -158,6 +164,20 @@ impl History {
         }
     }
 
+    /// Whether `snapshot` was taken while a large block was being reallocated. Such a block is in the exact total but not
+    /// among the tracked ones, and would seem to have been freed. `untracked_before` is [`untracked`] of the last snapshot.
+    pub(super) fn is_mid_realloc(&self, snapshot: &Snapshot, untracked_before: f64) -> bool {
+        let (missing, noise) = (untracked(snapshot) - untracked_before, snapshot.estimated_bytes().std_error);
+        let could_be_it = |stack: &&StackHistory| {
+            let last = stack.levels.last().filter(|level| level.time == self.now());
+            last.is_some_and(|it| (it.largest.size - missing).abs() <= it.largest.size / 4.0)
+        };
+        let is_gone = |stack: &StackHistory| {
+            !snapshot.buffers.iter().any(|it| it.size as f64 > missing / 2.0 && it.stack.id() == stack.stack.id())
+        };
+        missing > noise.max(sampler::LARGE as f64) && self.stacks.values().filter(could_be_it).any(is_gone)
+    }
+
     pub(super) fn now(&self) -> f64 {
         self.readings.last().map_or(0.0, |reading| reading.time)
     }
@@ -176,12 +196,14 @@ impl History {
     }
 }
 
+/// The bytes in use that the tracked blocks do not account for.
+pub(super) fn untracked(snapshot: &Snapshot) -> f64 {
+    snapshot.bytes_in_use as f64 - snapshot.estimated_bytes().value
+}
+
 /// Groups buffers by the id of their stack.
 pub(super) fn by_stack_id(buffers: &[Buffer]) -> IndexMap<u64, Vec<&Buffer>> {
-    let (mut ids, mut by_id) = (IndexMap::<usize, u64>::new(), IndexMap::<u64, Vec<&Buffer>>::new());
-    for buffer in buffers {
-        let id = *ids.entry(Arc::as_ptr(&buffer.stack).addr()).or_insert_with(|| buffer.stack.id());
-        by_id.entry(id).or_default().push(buffer);
-    }
+    let mut by_id = IndexMap::<u64, Vec<&Buffer>>::new();
+    buffers.iter().for_each(|buffer| by_id.entry(buffer.stack.id()).or_default().push(buffer));
     by_id
 }

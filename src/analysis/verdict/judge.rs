@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::curve::Rise;
 use super::growth::{Evidence, Finding, GrowthTests};
-use super::history::{History, Reading, by_stack_id};
+use super::history::{History, Reading, by_stack_id, untracked};
 use super::outcome::{Growth, Outcome, Verdict};
 use super::search::Search;
 use super::suspect::{Suspect, clusters};
@@ -59,6 +59,8 @@ pub(crate) struct Judge {
     readings: usize,
     /// Whether the heap as a whole was growing smoothly at the last snapshot.
     was_growing: bool,
+    /// The bytes that the last snapshot's tracked blocks did not account for.
+    untracked: f64,
     heap: Population,
     external: Population,
 }
@@ -91,10 +93,15 @@ impl Judge {
         }
     }
 
-    /// Adds a snapshot, and looks for suspects in it. One that is not later than the last is ignored.
+    /// Adds a snapshot, and looks for suspects in it. One that is not later than the last is ignored, and so is one that
+    /// lacks a large block.
     pub(crate) fn push(&mut self, guard: &RecursionGuard, snapshot: &Snapshot) {
         let (now, schedule) = (self.time(snapshot.time), self.schedule);
         if self.readings > 0 && now <= self.heap.history.now() {
+            return;
+        }
+        let untracked_before = std::mem::replace(&mut self.untracked, untracked(snapshot));
+        if schedule != Schedule::Steps && self.heap.history.is_mid_realloc(snapshot, untracked_before) {
             return;
         }
         self.readings += 1;
@@ -255,8 +262,11 @@ fn find<'a>(space: &'a Population, min_span: f64, total: Option<&Series>) -> (Ha
 fn sites_by_id(guard: &RecursionGuard, snapshot: &Snapshot, buffers: &[Buffer]) -> IndexMap<u64, Site> {
     let site = |(id, buffers): (u64, Vec<&Buffer>)| Some((id, SiteSums::of_buffers(guard, buffers).finish().pop()?));
     let mut sites: IndexMap<u64, Site> = by_stack_id(buffers).into_iter().filter_map(site).collect();
-    for (stack, amount) in snapshot.allocated.iter().filter(|_| buffers.first().is_some_and(|it| !it.external)) {
-        sites.entry(stack.id()).and_modify(|site| site.allocated += *amount);
+    if buffers.first().is_some_and(|it| !it.external) {
+        sites.values_mut().for_each(|site| site.whole = snapshot.bytes_in_use);
+        for (stack, amount) in &snapshot.allocated {
+            sites.entry(stack.id()).and_modify(|site| site.allocated += *amount);
+        }
     }
     sites
 }

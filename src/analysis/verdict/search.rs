@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 
 use super::growth::{Finding, GrowthTests};
 use super::history::{Paths, StackHistory};
-use crate::symbols::Frame;
+use crate::symbols::{Frame, mix};
 
 /// A group with this many tracked blocks speaks for itself. If it is plainly no leak, it stays out of larger groups,
 /// where it could only hide one.
@@ -27,7 +27,7 @@ fn key(value: impl Hash) -> u64 {
 
 /// A key for the function that a frame is in, whatever the line.
 pub(super) fn function_key(frame: &Frame) -> u64 {
-    key((frame.file(), frame.short_function()))
+    frame.0.function_hash
 }
 
 impl StackHistory {
@@ -37,7 +37,7 @@ impl StackHistory {
             Paths {
                 by_line: [line]
                     .into_iter()
-                    .chain(stack.callers().take(MAX_DEPTH).map(key))
+                    .chain(stack.callers().take(MAX_DEPTH).map(|frame| frame.0.hash))
                     .chain([stack.id()])
                     .collect(),
                 by_function: stack.user_frames().into_iter().take(MAX_DEPTH).map(function_key).collect(),
@@ -78,7 +78,7 @@ impl<'a> Search<'a> {
         let (mut rest, children) = split(group, &|stack| path(stack.paths()).get(depth).copied());
         let has_own_group = !rest.is_empty() || children.len() > 1;
         for (child, group) in children {
-            rest.extend(self.visit(group, key((node, child)), depth + 1, path));
+            rest.extend(self.visit(group, mix([node, child]), depth + 1, path));
         }
         if !has_own_group || rest.iter().all(|stack| stack.cohorts.is_empty()) {
             return rest;

@@ -89,6 +89,8 @@ impl Series {
             _ if high <= 1.25 * (first.value + MIN_HEAP_GAIN) => Outcome::Steady,
             Some(&(fell, _)) if self.range(fell, end).1 < high / 2.0 => Outcome::Freed,
             None if self.range(reached, end).0 >= 0.8 * high => Outcome::LevelledOff,
+            // It rose until a moment ago, and may be half way through freeing that.
+            None if is_above(high, 1.05, earlier_high) => Outcome::TooEarly,
             _ => Outcome::Steady,
         }
     }
@@ -161,6 +163,7 @@ mod tests {
         assert_eq!(outcome(&|time| time.min(40)), Outcome::LevelledOff);
         assert_eq!(outcome(&|time| if time < 99 { time.min(60) } else { 0 }), Outcome::Freed);
         assert_eq!([outcome(&|time| time % 30), outcome(&|_| 50)], [Outcome::Steady; 2]);
+        assert_eq!(outcome(&|time| if time < 100 { time } else { 65 }), Outcome::TooEarly);
         assert_eq!(outcome(&|time| time.next_power_of_two()), Outcome::TooEarly);
         assert_eq!(outcome(&|time| 50 + 10 * time.saturating_sub(98)), Outcome::TooEarly);
     }

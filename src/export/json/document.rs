@@ -6,9 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{DeviceTotal, Overhead, Stats, TensorData, ThreadStats};
-use crate::symbols::{BuildPaths, Symbol, UserCrates};
-
-pub(super) const SNAPSHOT: &str = "heaptally-snapshot";
+use crate::symbols::{BuildPaths, UserCrates};
 
 /// Defines a document with the same fields as a type, and the conversions between them.
 macro_rules! mirror {
@@ -52,7 +50,6 @@ mirror! {
         name: String, shape: Vec<usize>, dtype: String, device: String,
         #[serde(default, skip_serializing_if = "is_default")] view: Option<(u64, u64)>,
     }
-    SymbolDoc of Symbol { function: Option<String>, file: Option<String>, line: Option<u32> }
 }
 
 pub(super) fn all_into<A: Clone + Into<B>, B>(items: &[A]) -> Vec<B> {
@@ -118,8 +115,18 @@ pub(super) struct CallDoc {
 }
 
 #[derive(Serialize, Deserialize)]
+pub(super) struct SymbolDoc {
+    pub(super) function: Option<String>,
+    pub(super) file: Option<String>,
+    pub(super) line: Option<u32>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct StackDoc {
     pub(super) calls: Vec<u64>,
+    /// In version 2: how many of the previous stack's outermost calls follow `calls`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) shared: usize,
     /// Bytes, their variance, blocks and their variance.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) allocated: [f64; 4],
@@ -141,4 +148,7 @@ pub(super) struct BufferDoc {
     pub(super) tensor: Option<usize>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) seen_at_label: bool,
+    /// If it stands for several tracked blocks: how many, and their sum in the form of `StackDoc::allocated`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) sum: Option<Box<(u64, [f64; 4])>>,
 }

@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::document::{self as doc, BufferDoc, ModuleDoc, SamplingDoc, SnapshotDoc};
-use super::versioned::parse;
+use super::document::{self as doc, BufferDoc, ModuleDoc, SamplingDoc, SnapshotDoc, SymbolDoc};
+use super::versioned::{SNAPSHOT, parse};
 use crate::engine::{Amount, Lazy, RecursionGuard, guarded};
 use crate::error::error_type;
-use crate::export::stacks::{Calls, StackReader};
-use crate::model::{Buffer, Histogram, Sampling, Snapshot, TensorInfo};
-use crate::symbols::{Program, SymbolStore};
+use crate::export::stacks::StackReader;
+use crate::model::{Buffer, Histogram, Sampling, Snapshot, Summed, TensorInfo};
+use crate::symbols::{Program, Symbol, SymbolStore};
 use crate::sys::Module;
 
 error_type! {
@@ -18,6 +18,8 @@ error_type! {
         NoSuchRow(table: &'static str, index: usize) => InvalidData, "there is no {table} number {index}";
         OutOfRange => InvalidData, "the snapshot's size or date is out of range";
         BadWeight(weight: f32) => InvalidData, "a buffer has the weight {weight}";
+        BadSum => InvalidData, "a buffer has a sum that is empty or out of range";
+        BadShared(calls: usize) => InvalidData, "a stack shares {calls} calls with one that has fewer";
     }
 }
 
@@ -38,7 +40,26 @@ impl Snapshot {
 
     /// As [`from_json`](Self::from_json), and takes the symbols that the file lacks from `symbols`.
     pub fn from_json_with(bytes: &[u8], symbols: &mut SymbolStore) -> io::Result<Self> {
-        guarded(|guard| snapshot(guard, parse(bytes, doc::SNAPSHOT)?, symbols))
+        guarded(|guard| snapshot(guard, parse(bytes, SNAPSHOT)?, symbols))
+    }
+}
+
+/// The first fields of a snapshot's file, which can be read without the rest.
+#[cfg(feature = "record-lean")]
+#[derive(serde::Deserialize)]
+pub(crate) struct Head {
+    pub(crate) unix_ms: u64,
+    pub(crate) clock_ns: u64,
+    pub(crate) stats: doc::StatsDoc,
+}
+
+#[cfg(feature = "record-lean")]
+impl Head {
+    pub(crate) fn read(path: &std::path::Path) -> Option<Self> {
+        let mut start = Vec::new();
+        io::copy(&mut io::Read::take(std::fs::File::open(path).ok()?, 1000), &mut start).ok()?;
+        parse(format!("{}}}", String::from_utf8_lossy(&start).split_once(r#","sampling":"#)?.0).as_bytes(), SNAPSHOT)
+            .ok()
     }
 }
 
@@ -54,17 +75,21 @@ fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore)
         Arc::new(Module { path, build_id, code: start..end, file_offset, bias })
     };
     let modules = doc.modules.into_iter().map(module).collect();
-    let (program, mut calls) = (Program { paths: doc.home.into(), crates: doc.crates.into(), modules }, Calls::new());
+    let program = Program { paths: doc.home.into(), crates: doc.crates.into(), modules };
     symbols.set_paths(&program.paths);
-    for (id, call) in (0..).zip(doc.calls) {
+    let mut calls = Vec::new();
+    for call in doc.calls {
         let module = call.module.map(|index| row(&program.modules, index, "module")).transpose()?;
-        calls.insert(id, symbols.call(call.address, module, doc::all_into(&call.frames)));
+        let symbol = |SymbolDoc { function, file, line }| Symbol { function, file, line, missing: None };
+        calls.push(symbols.call(call.address, module, call.frames.into_iter().map(symbol).collect()));
     }
-    let (mut reader, mut stacks, mut allocated) = (StackReader::new(guard, program, calls), Vec::new(), Vec::new());
-    let mut longest_lives = Vec::new();
+    let (mut reader, mut stacks, mut allocated) = (StackReader::new(guard, program, symbols), Vec::new(), Vec::new());
+    let (mut longest_lives, mut ids) = (Vec::new(), Vec::new());
     for stack in doc.stacks {
-        let (amount, life, stack) =
-            (Amount::from_array(stack.allocated), stack.longest_life_ns, reader.stack(&stack.calls)?);
+        let unshared = ids.len().checked_sub(stack.shared).ok_or(SnapshotError::BadShared(stack.shared))?;
+        ids.splice(..unshared, stack.calls);
+        let (amount, life) = (Amount::from_array(stack.allocated), stack.longest_life_ns);
+        let stack = reader.stack(&ids, |id| calls.get(usize::try_from(id).ok()?))?;
         allocated.extend((amount.blocks.value > 0.0).then(|| (stack.clone(), amount)));
         longest_lives.extend((life > 0).then(|| (stack.clone(), life)));
         stacks.push(stack);
@@ -75,7 +100,12 @@ fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore)
             if !(1.0..=f32::MAX).contains(&buffer.weight) {
                 return Err(SnapshotError::BadWeight(buffer.weight));
             }
+            let is_valid = |part: &f64| (0.0..1e60).contains(part);
+            if buffer.sum.as_deref().is_some_and(|(count, parts)| *count == 0 || !parts.iter().all(is_valid)) {
+                return Err(SnapshotError::BadSum);
+            }
             Ok(Buffer {
+                summed: buffer.sum.map(|sum| Arc::new(Summed { count: sum.0, amount: Amount::from_array(sum.1) })),
                 address: buffer.address,
                 size: buffer.size,
                 born: buffer.born_ns,

@@ -103,9 +103,14 @@ fn listing(listing: &Listing) -> Value {
 
 fn report_json(report: &Report) -> Value {
     let tag = |tag: &TagTotal| json!({ "name": tag.name, "live_bytes": estimate(tag.live_bytes), "live_blocks": estimate(tag.live_blocks) });
-    let fragmentation = report
-        .fragmentation()
-        .map(|heap| json!({ "held_bytes": heap.held_bytes, "used_bytes": heap.used_bytes, "ratio": heap.ratio() }));
+    let fragmentation = report.fragmentation().map(|heap| {
+        json!({
+            "held_bytes": heap.held_bytes,
+            "held_resident_bytes": heap.held_resident_bytes,
+            "used_bytes": heap.used_bytes,
+            "ratio": heap.ratio(),
+        })
+    });
     json!({
         "unix_ms": crate::export::since_epoch(report.snapshot().date).as_millis() as u64,
         "elapsed_seconds": report.elapsed().as_secs_f64(),

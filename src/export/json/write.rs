@@ -5,19 +5,21 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::document::{self as doc, BufferDoc, CallDoc, ModuleDoc, SamplingDoc, SnapshotDoc, StackDoc, StatsDoc};
-use super::versioned::Versioned;
+use super::document::{
+    self as doc, BufferDoc, CallDoc, ModuleDoc, SamplingDoc, SnapshotDoc, StackDoc, StatsDoc, SymbolDoc,
+};
+use super::versioned::{SNAPSHOT, Versioned};
 use crate::engine::RecursionGuard;
 use crate::export::{emit, since_epoch};
 use crate::model::{Buffer, Histogram, Sampling, Snapshot, Stats, TensorInfo, number};
-use crate::symbols::{Call, Resolve, Stack, StackExporter, Symbol, Symbols};
+use crate::symbols::{Frame, Resolve, Stack, StackExporter, Symbol, Symbols};
 use crate::sys::Module;
 
 /// The document's tables, which are filled as buffers refer to them.
 struct Tables<'a> {
     exporter: StackExporter<'a>,
     modules: IndexSet<Arc<Module>>,
-    /// Calls and stacks are keyed by the address of their `Arc`.
+    /// A stack is keyed by the address of its `Arc`, and a call by that of its innermost frame.
     calls: IndexMap<usize, CallDoc>,
     stacks: IndexMap<usize, StackDoc>,
     tags: IndexSet<Arc<str>>,
@@ -25,7 +27,7 @@ struct Tables<'a> {
     tensors: IndexSet<(TensorInfo, Option<(u64, u64)>)>,
 }
 
-pub(crate) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Resolve) -> Versioned<SnapshotDoc> {
+pub(super) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Resolve) -> SnapshotDoc {
     let exporter = StackExporter::new(guard, snapshot.program.clone(), resolve);
     let (program, (calls, stacks, tags, tensors)) = (exporter.program.clone(), Default::default());
     // The executable comes first, even if no stack is in it.
@@ -42,7 +44,7 @@ pub(crate) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Res
         tables.stacks[index].longest_life_ns = *nanos;
     }
     let buckets = |histogram: &Histogram| histogram.buckets().map(|(range, blocks)| (*range.start(), blocks)).collect();
-    let body = SnapshotDoc {
+    SnapshotDoc {
         unix_ms: since_epoch(snapshot.date).as_millis() as u64,
         clock_ns: snapshot.time,
         installed: snapshot.installed,
@@ -69,8 +71,7 @@ pub(crate) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Res
         buffers,
         external,
         handles,
-    };
-    Versioned::new(doc::SNAPSHOT, body)
+    }
 }
 
 fn module(module: &Module) -> ModuleDoc {
@@ -90,20 +91,27 @@ impl Tables<'_> {
             tag: buffer.tag.as_ref().map(|tag| self.tags.insert_full(tag.clone()).0),
             tensor: buffer.tensor.as_ref().map(|tensor| self.tensors.insert_full((tensor.clone(), tensor.0.view)).0),
             seen_at_label: buffer.seen_at_label,
+            sum: buffer.summed.as_ref().map(|sum| Box::new((sum.count, sum.amount.to_array()))),
         }
     }
 
     fn stack(&mut self, stack: &Arc<Stack>) -> usize {
         let Self { exporter, modules, calls, stacks, .. } = self;
-        let mut call_doc = |call: &Call| {
-            let symbols = call.iter().map(|frame| frame.0.symbol.clone()).filter(|symbol| *symbol != Symbol::default());
+        let mut call_doc = |call: &[Frame]| {
+            let symbols = call.iter().map(|frame| frame.0.symbol.clone()).filter(|symbol| !symbol.is_empty());
+            let frames =
+                symbols.map(|Symbol { function, file, line, .. }| SymbolDoc { function, file, line }).collect();
             let module = call[0].0.module.clone().map(|module| modules.insert_full(module).0);
-            CallDoc { address: call[0].0.address, module, frames: symbols.map(Into::into).collect() }
+            CallDoc { address: call[0].0.address, module, frames }
         };
-        let call = |call: &Call| number(calls, Arc::as_ptr(call).addr(), |_| call_doc(call)) as u64;
+        let call = |call: &[Frame]| number(calls, Arc::as_ptr(&call[0].0).addr(), |_| call_doc(call)) as u64;
         number(stacks, Arc::as_ptr(stack).addr(), |_| {
-            let calls = exporter.export(stack).stored.iter().flat_map(|(_, calls)| calls).map(call).collect();
-            StackDoc { calls, allocated: [0.0; 4], longest_life_ns: 0 }
+            let exported = exporter.export(stack);
+            let frames = exported.stored.as_ref().map_or(&[][..], |(_, frames)| frames);
+            StackDoc {
+                calls: frames.split_inclusive(|frame| !frame.is_inlined()).map(call).collect(),
+                ..StackDoc::default()
+            }
         })
     }
 }
@@ -146,6 +154,6 @@ impl Snapshot {
     /// # Errors
     /// Those of `writer`.
     pub fn write_json(&self, writer: impl Write, symbols: Symbols) -> io::Result<()> {
-        emit(writer, |out, guard| document(guard, self, symbols.resolver()).write(out))
+        emit(writer, |out, guard| Versioned::new(SNAPSHOT, document(guard, self, symbols.resolver())).write(out))
     }
 }

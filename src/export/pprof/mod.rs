@@ -2,7 +2,14 @@
 
 mod proto;
 mod read;
+mod read_text;
+mod strings;
 mod write;
+#[cfg(feature = "http")]
+mod write_text;
+
+#[cfg(feature = "http")]
+pub(crate) use write::Framing;
 
 /// The sample types of a Go heap profile, with their units.
 const SAMPLE_TYPES: [(&str, &str); 4] =

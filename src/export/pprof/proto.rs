@@ -19,6 +19,8 @@ pub(super) struct Profile {
     pub(super) strings: Vec<Vec<u8>>,
     #[prost(int64, tag = "9")]
     pub(super) time_nanos: i64,
+    #[prost(int64, tag = "10")]
+    pub(super) duration_nanos: i64,
     #[prost(message, optional, tag = "11")]
     pub(super) period_type: Option<ValueType>,
     #[prost(int64, tag = "12")]
@@ -105,6 +107,9 @@ pub(super) struct Function {
     pub(super) id: u64,
     #[prost(uint64, tag = "2")]
     pub(super) name: u64,
+    /// In our files, the name as debug information has it, which may lack the path that `name` has.
+    #[prost(uint64, tag = "3")]
+    pub(super) system_name: u64,
     #[prost(uint64, tag = "4")]
     pub(super) file: u64,
 }

@@ -10,13 +10,13 @@ use flate2::bufread::MultiGzDecoder;
 use prost::Message;
 use prost::encoding::WireType;
 
-use super::{COMMENT_PREFIX, TAG_LABEL, TENSOR_LABEL, proto};
+use super::{COMMENT_PREFIX, TAG_LABEL, TENSOR_LABEL, proto, read_text};
 use crate::engine::{Amount, Lazy, RecursionGuard, guarded};
 use crate::error::error_type;
 use crate::export::protobuf::{ProtobufError, for_each_field};
-use crate::export::stacks::{Calls, StackReader};
+use crate::export::stacks::StackReader;
 use crate::model::{Profile, Sample, Site, TensorInfo};
-use crate::symbols::{BuildPaths, Program, Symbol, SymbolStore, UserCrates};
+use crate::symbols::{BuildPaths, Call, Program, Symbol, SymbolStore, UserCrates};
 use crate::sys::Module;
 
 error_type! {
@@ -49,7 +49,8 @@ const NAMES: [&[&str]; 4] = [
 ];
 
 impl Profile {
-    /// Reads a heap profile from any program, gzipped or not.
+    /// Reads a heap profile from any program, gzipped or not: in pprof's protobuf, or in the text that Go, gperftools
+    /// and jemalloc write.
     ///
     /// # Errors
     /// If it is damaged, is not a heap profile, is more than 128 MiB once
@@ -62,6 +63,9 @@ impl Profile {
     pub fn from_pprof_with(bytes: &[u8], symbols: &mut SymbolStore) -> io::Result<Self> {
         guarded(|guard| {
             let bytes = expand(bytes)?;
+            if let Some(message) = read_text::parse(&bytes, MAX_ENTRIES) {
+                return profile(guard, message?, symbols);
+            }
             let decode = |()| Ok(proto::Profile::decode(&*bytes).map_err(ProtobufError::Decode)?);
             profile(guard, check_counts(&bytes).and_then(decode).map_err(PprofError::Invalid)?, symbols)
         })
@@ -139,6 +143,8 @@ fn columns(types: &[proto::ValueType], strings: &Strings) -> io::Result<[Option<
     Ok(columns)
 }
 
+type Calls = HashMap<u64, Call>;
+
 /// The program that wrote the profile, and the call for each location id.
 fn program(message: &proto::Profile, strings: &Strings, symbols: &mut SymbolStore) -> io::Result<(Program, Calls)> {
     let (mut paths, mut crates) = (BuildPaths::default(), UserCrates::default());
@@ -154,6 +160,7 @@ fn program(message: &proto::Profile, strings: &Strings, symbols: &mut SymbolStor
             _ => {}
         }
     }
+    let is_ours = paths.heaptally.is_some();
     symbols.set_paths(&paths);
     let (mut program, mut modules) = (Program { paths, crates, modules: Vec::new() }, HashMap::new());
     for mapping in &message.mappings {
@@ -174,8 +181,10 @@ fn program(message: &proto::Profile, strings: &Strings, symbols: &mut SymbolStor
     for location in &message.locations {
         let symbol = |line: &proto::Line| {
             let function = functions.get(&line.function).ok_or(PprofError::Missing("function", line.function))?;
+            let name = if is_ours && function.system_name != 0 { function.system_name } else { function.name };
             Ok(Symbol {
-                function: strings.unless_empty(function.name)?,
+                missing: None,
+                function: strings.unless_empty(name)?,
                 file: strings.unless_empty(function.file)?,
                 line: u32::try_from(line.line).ok().filter(|&line| line != 0),
             })
@@ -190,14 +199,15 @@ fn profile(guard: &RecursionGuard, mut message: proto::Profile, symbols: &mut Sy
     let strings = Strings { all: std::mem::take(&mut message.strings), bytes_used: 0.into() };
     let columns = columns(&message.sample_types, &strings)?;
     let (program, calls) = program(&message, &strings, symbols)?;
-    let (mut reader, mut samples) = (StackReader::new(guard, program, calls), Vec::new());
+    let (mut reader, mut samples) = (StackReader::new(guard, program, symbols), Vec::new());
     for proto::Sample { locations, values, labels } in message.samples {
         if values.len() != message.sample_types.len() {
             return Err(PprofError::ValueCount(values.len(), message.sample_types.len()).into());
         }
         let [allocations, allocated_bytes, blocks, bytes] = columns.map(|it| it.map_or(0.0, |it| values[it] as f64));
         let (live, allocated) = (Amount::exact(bytes, blocks), Amount::exact(allocated_bytes, allocations));
-        let mut sample = Sample { site: Site::new(&reader.stack(&locations)?, live, allocated), tag: None };
+        let mut sample =
+            Sample { site: Site::new(&reader.stack(&locations, |id| calls.get(&id))?, live, allocated), tag: None };
         let tensor = |name: String| TensorInfo::named(&name, "cpu");
         for label in labels {
             match &*strings.get(label.key)? {

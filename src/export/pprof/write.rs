@@ -2,33 +2,33 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use prost::Message;
 
+use super::strings::Strings;
 use super::{COMMENT_PREFIX, SAMPLE_TYPES, TAG_LABEL, TENSOR_LABEL, proto};
 use crate::export::{emit, since_epoch};
 use crate::model::{Profile, Sample, Site, number};
-use crate::symbols::{Frame, Program, Symbol};
+use crate::symbols::{Frame, Program};
 use crate::sys::Module;
 
-#[derive(Default)]
-struct Strings(IndexSet<String>);
-
-impl Strings {
-    fn of(&mut self, text: &str) -> u64 {
-        self.0.insert_full(text.to_owned()).0 as u64
-    }
-
-    fn value_type(&mut self, (name, unit): (&str, &str)) -> proto::ValueType {
-        proto::ValueType { name: self.of(name), unit: self.of(unit) }
-    }
+/// What a profile says about itself, beside its samples.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Framing {
+    /// Whether tools should show allocated bytes first, and not live ones.
+    pub(crate) is_of_allocations: bool,
+    /// For a profile of a change, the time that it covers.
+    pub(crate) duration: Duration,
 }
 
 #[derive(Default)]
 struct Tables<'a> {
+    /// The crate that declares the allocator.
+    home: Option<&'a str>,
     strings: Strings,
     mappings: IndexMap<&'a Module, proto::Mapping>,
     functions: IndexMap<(Option<&'a str>, Option<&'a str>), proto::Function>,
@@ -36,15 +36,14 @@ struct Tables<'a> {
     locations: IndexMap<*const (), proto::Location>,
 }
 
-fn message(profile: &Profile) -> proto::Profile {
-    let mut tables = Tables::default();
-    tables.strings.of("");
+fn message(profile: &Profile, framing: Framing) -> proto::Profile {
+    let mut tables = Tables { home: profile.program.crates.home.as_deref(), ..Tables::default() };
     // pprof takes the first mapping for the program.
     if let Some(program) = profile.program.modules.first() {
         mapping(&mut tables.mappings, &mut tables.strings, program);
     }
     let samples = profile.samples.iter().map(|sample| tables.sample(sample)).collect();
-    let Tables { mut strings, mappings, functions, locations } = tables;
+    let Tables { mut strings, mappings, functions, locations, .. } = tables;
     proto::Profile {
         sample_types: SAMPLE_TYPES.map(|kind| strings.value_type(kind)).to_vec(),
         samples,
@@ -52,11 +51,12 @@ fn message(profile: &Profile) -> proto::Profile {
         locations: locations.into_values().collect(),
         functions: functions.into_values().collect(),
         time_nanos: profile.date.map_or(0, |date| since_epoch(date).as_nanos() as i64),
+        duration_nanos: framing.duration.as_nanos() as i64,
         period_type: Some(strings.value_type(("space", "bytes"))),
         period: profile.period as i64,
         comments: comments(&profile.program).iter().map(|comment| strings.of(comment)).collect(),
-        default_sample_type: strings.of("inuse_space"),
-        strings: strings.0.into_iter().map(String::into_bytes).collect(),
+        default_sample_type: strings.of(if framing.is_of_allocations { "alloc_space" } else { "inuse_space" }),
+        strings: strings.finish(),
     }
 }
 
@@ -92,7 +92,7 @@ fn mapping<'a>(
 
 impl<'a> Tables<'a> {
     fn sample(&mut self, sample: &'a Sample) -> proto::Sample {
-        let calls = sample.frames().split_inclusive(|frame| !frame.is_inlined());
+        let calls = sample.site.stack.frames_from_caller().split_inclusive(|frame| !frame.is_inlined());
         let Site { live, allocated, .. } = sample.site;
         let values = [allocated.blocks, allocated.bytes, live.blocks, live.bytes];
         let labels = [(TAG_LABEL, sample.tag()), (TENSOR_LABEL, sample.tensor().map(|tensor| tensor.name()))];
@@ -107,17 +107,18 @@ impl<'a> Tables<'a> {
 
     /// `call` is the frames of one address, innermost first.
     fn location(&mut self, call: &'a [Frame]) -> u64 {
-        let Self { strings, mappings, functions, locations } = self;
+        let Self { home, strings, mappings, functions, locations } = self;
         let index = number(locations, Arc::as_ptr(&call[0].0).cast(), |index| {
             let line = |frame: &'a Frame| {
                 let function = number(functions, (frame.function(), frame.file()), |index| proto::Function {
                     id: index as u64 + 1,
-                    name: strings.of(frame.function().unwrap_or_default()),
+                    name: strings.of(&frame.full_function(*home).unwrap_or_default()),
+                    system_name: strings.of(frame.function().unwrap_or_default()),
                     file: strings.of(frame.file().unwrap_or_default()),
                 });
                 proto::Line { function: function as u64 + 1, line: frame.line().unwrap_or(0).into() }
             };
-            let lines = call.iter().filter(|frame| frame.0.symbol != Symbol::default()).map(line).collect();
+            let lines = call.iter().filter(|frame| !frame.0.symbol.is_empty()).map(line).collect();
             let mapping = call[0].0.module.as_deref().map_or(0, |module| {
                 let index = mapping(mappings, strings, module);
                 // pprof resolves a mapping's addresses itself unless one of these flags is set. They stay off if
@@ -137,7 +138,8 @@ impl<'a> Tables<'a> {
 
 impl Profile {
     /// Writes a gzipped pprof heap profile, with the four sample types of Go's
-    /// and the labels `tag` and `tensor`.
+    /// and the labels `tag` and `tensor`. As in Go's, a stack starts at the code that asked for memory: the frames of
+    /// `Vec` and its like are left out, if the profile has symbols.
     ///
     /// ```
     /// use heaptally::export::{Profile, Symbols};
@@ -156,9 +158,13 @@ impl Profile {
     /// # Errors
     /// Those of `writer`.
     pub fn write_pprof(&self, writer: impl Write) -> io::Result<()> {
+        self.write_framed(writer, Framing::default())
+    }
+
+    pub(crate) fn write_framed(&self, writer: impl Write, framing: Framing) -> io::Result<()> {
         emit(writer, |out, _| {
             let mut gzip = GzEncoder::new(out, Compression::fast());
-            gzip.write_all(&message(self).encode_to_vec())?;
+            gzip.write_all(&message(self, framing).encode_to_vec())?;
             gzip.try_finish()
         })
     }

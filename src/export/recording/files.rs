@@ -13,8 +13,10 @@ use crate::text::Outline;
 /// The name of the file that holds a recording's header and points. A folder that has one is a recording.
 pub const SERIES: &str = "series.jsonl";
 pub(crate) const PEAK: &str = "peak.json";
-/// The newest scan while the program ran, and the one at its exit.
-pub(crate) const RETAINERS: [&str; 2] = ["retainers.json", "retainers-exit.json"];
+/// The process holds a lock on this file while it lives.
+pub(crate) const LOCK: &str = ".lock";
+/// The newest scan while the program ran, the one at its exit, and the one of the largest heap.
+pub(crate) const RETAINERS: [&str; 3] = ["retainers.json", "retainers-exit.json", "retainers-largest.json"];
 pub(super) const SERIES_FORMAT: &str = "heaptally-recording";
 pub(crate) const SCAN_FORMAT: &str = "heaptally-retainers";
 
@@ -111,6 +113,9 @@ pub struct Scan {
     /// Whether the scan was made as the program exited.
     #[serde(skip)]
     pub at_exit: bool,
+    /// Whether the scan is older than the newest, and was kept because its heap was the largest.
+    #[serde(skip)]
+    pub is_largest: bool,
     #[serde(flatten)]
     pub(crate) outline: Outline,
 }

@@ -4,6 +4,7 @@
 //! By default a recording has addresses and no symbols. Record with `HEAPTALLY_SYMBOLS=resolve`, as below, or
 //! give the [`SymbolStore`](super::SymbolStore) a [`Symbolizer`](super::Symbolizer) that reads the binary. A
 //! method that reads a file fails with an error that names the file, if it is unreadable or damaged.
+//! [`Recording::open`] and [`Recording::trend`] read many things, so they skip what is damaged, and list it.
 //!
 //! ```
 //! use heaptally::export::recording::Recording;
@@ -22,7 +23,7 @@
 //! let (recording, symbols) = (Recording::open(path)?, &mut SymbolStore::new(()));
 //! let peak = recording.peak(symbols)?.expect("a peak");
 //! assert_eq!(Site::by_line(peak.sites())[0].live_bytes().value, 8388608.0);
-//! for suspect in recording.trend(symbols)?.verdict.suspects {
+//! for suspect in recording.trend(symbols).verdict.suspects {
 //!     println!("{suspect}");
 //! }
 //! # std::fs::remove_dir_all(folder)
@@ -31,6 +32,7 @@
 
 pub(crate) mod files;
 mod read;
+mod series;
 mod shutdown;
 mod trend;
 

@@ -4,17 +4,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use super::files::{Header, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SERIES, SERIES_FORMAT, Scan};
+use super::files::{Header, LOCK, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SERIES, Scan};
+use super::series::{Series, parse_series};
 use crate::engine::{RecursionGuard, guarded};
 use crate::error::error_type;
 use crate::export::json::parse;
 use crate::model::Snapshot;
 use crate::symbols::SymbolStore;
+use crate::sys::file_lock::FileLock;
 
 error_type! {
     RecordingError {
         Unreadable(path: PathBuf, cause: io::Error) => cause.kind(), "cannot read {}: {cause}", path.display();
-        BadPoint(line: usize, cause: serde_json::Error) => InvalidData, "line {line} of the series is damaged: {cause}";
     }
 }
 
@@ -34,14 +35,6 @@ fn read_if_present<T>(path: &Path, within: Option<&str>, parse: Parser<'_, T>) -
     }
 }
 
-/// A last line that has no end yet is left out.
-fn parse_series(bytes: &[u8]) -> io::Result<(Header, Vec<Point>)> {
-    let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
-    let header = parse(lines.next().unwrap_or_default(), SERIES_FORMAT)?;
-    let point = |(line, number)| serde_json::from_slice(line).map_err(|cause| RecordingError::BadPoint(number, cause));
-    Ok((header, lines.filter(|line| line.ends_with(b"\n")).zip(2..).map(point).collect::<Result<_, _>>()?))
-}
-
 /// One process's recording, as it was when it was opened. The process may still be adding to it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -54,6 +47,8 @@ pub struct Recording {
     pub points: Vec<Point>,
     /// The snapshots, oldest first, without that of the [peak](Self::peak).
     pub snapshots: Vec<SnapshotFile>,
+    /// A message for each kind of damage in the series.
+    pub damage: Vec<String>,
 }
 
 /// A snapshot of a [`Recording`] that has not been read yet.
@@ -83,22 +78,31 @@ impl Recording {
             Some(SnapshotFile { reason, path: entry.path(), number })
         };
         guarded(|guard| {
-            let (header, points) = read(guard, &path.join(SERIES), &mut parse_series)?;
-            let mut snapshots: Vec<SnapshotFile> = fs::read_dir(path)?.flatten().filter_map(file).collect();
+            let mut snapshots: Vec<SnapshotFile> =
+                fs::read_dir(path).into_iter().flatten().flatten().filter_map(file).collect();
             snapshots.sort_by_key(|file| (file.number, file.reason));
-            Ok(Self { path: path.to_owned(), header, points, snapshots })
+            let files = Vec::from_iter(snapshots.iter().map(|file| (file.reason, file.path.as_path())));
+            let Series { header, points, damage } =
+                read(guard, &path.join(SERIES), &mut |bytes| parse_series(bytes, path, &files))?;
+            Ok(Self { path: path.to_owned(), header, points, snapshots, damage })
         })
     }
 
     /// Whether a file has one of the names that a recorder gives its files.
     pub fn is_own_file(file: &Path) -> bool {
         let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        name == SERIES || name == PEAK || RETAINERS.contains(&name) || Reason::of_file(name).is_some()
+        [SERIES, PEAK, LOCK].contains(&name) || RETAINERS.contains(&name) || Reason::of_file(name).is_some()
     }
 
     /// Whether the recorder wrote its last snapshot. If not, the process was killed or still runs.
     pub fn has_exited(&self) -> bool {
         self.snapshots.iter().any(|file| file.reason == Reason::Exit)
+    }
+
+    /// Whether the process is still recording, by the file lock that it holds. `None` if that cannot be told, as for a
+    /// copy of the folder or a recording of version 0.1.0.
+    pub fn is_running(&self) -> Option<bool> {
+        guarded(|_| FileLock::is_held(&self.path.join(LOCK), &self.path.join(SERIES)))
     }
 
     /// The time from the start to the last point.
@@ -117,11 +121,17 @@ impl Recording {
         read_if_present(&self.path, Some(PEAK), &mut |bytes| Snapshot::from_json_with(bytes, symbols))
     }
 
-    /// If retainers were tracked: the newest scan from while the program ran, and the one at its exit.
+    /// If retainers were tracked: the newest scan from while the program ran, the one at its exit, and the one of the
+    /// largest heap if that is an earlier one.
     pub fn scans(&self) -> impl Iterator<Item = io::Result<Scan>> {
-        RETAINERS.into_iter().zip([false, true]).filter_map(|(name, at_exit)| {
-            read_if_present(&self.path, Some(name), &mut |bytes| Ok(Scan { at_exit, ..parse(bytes, SCAN_FORMAT)? }))
-                .transpose()
+        let mut newest_ms = None;
+        RETAINERS.into_iter().enumerate().filter_map(move |(index, name)| {
+            let (at_exit, is_largest) = (index == 1, index == 2);
+            let parse = &mut |bytes: &[u8]| Ok(Scan { at_exit, is_largest, ..parse(bytes, SCAN_FORMAT)? });
+            let scan = read_if_present(&self.path, Some(name), parse).transpose()?;
+            let ms = scan.as_ref().ok().map(|scan| scan.ms);
+            newest_ms = if index == 0 { ms } else { newest_ms };
+            (!is_largest || ms.is_none() || ms != newest_ms).then_some(scan)
         })
     }
 }

@@ -23,11 +23,13 @@ pub struct Trend {
     pub verdict: Verdict,
     /// A snapshot from the middle of the run, and the last one before the program began to exit.
     pub second_half: Option<(Snapshot, Snapshot)>,
+    /// For each snapshot that could not be read, why not.
+    pub skipped: Vec<String>,
 }
 
 impl Recording {
     /// Reads the snapshots one by one, and judges their growth.
-    pub fn trend(&self, symbols: &mut SymbolStore) -> io::Result<Trend> {
+    pub fn trend(&self, symbols: &mut SymbolStore) -> Trend {
         guarded(|guard| {
             // A point with a damaged time would hold up all the later ones.
             let is_in_order =
@@ -56,9 +58,11 @@ impl Recording {
                 middle =
                     before.filter(|it| middle.is_none() || self.time_of(it) <= self.duration() / 2).or(middle.take());
             };
-            let mut last_time = 0;
+            let (mut last_time, mut skipped) = (0, Vec::new());
+            let mut if_whole =
+                |read: io::Result<Option<Snapshot>>| read.map_err(|error| skipped.push(error.to_string())).ok()?;
             for file in &self.snapshots {
-                match file.load(symbols)? {
+                match if_whole(file.load(symbols)) {
                     // A point follows its snapshot, and its time is cut to milliseconds.
                     Some(snapshot)
                         if snapshot.time <= until.saturating_add(1_000_000)
@@ -72,7 +76,7 @@ impl Recording {
             }
             // A heap that grew until shutdown had its peak just before.
             if heap_until.is_some()
-                && let Some(peak) = self.peak(symbols)?.filter(|peak| peak.time > last_time)
+                && let Some(peak) = if_whole(self.peak(symbols)).filter(|peak| peak.time > last_time)
             {
                 push(peak);
             }
@@ -88,7 +92,7 @@ impl Recording {
             {
                 verdict.outcome = Outcome::GrewUntilShutdown;
             }
-            Ok(Trend { verdict, second_half: middle.zip(latest) })
+            Trend { verdict, second_half: middle.zip(latest), skipped }
         })
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::{fs, io};
 
-use crate::sys::{PAGE, Resident};
+use crate::sys::{Mapping, PAGE, Resident};
 
 /// Copies words from `address`, and returns how many were there before the first unmapped page.
 ///
@@ -45,15 +45,25 @@ pub(crate) fn has_room_below(pointer: usize, bytes: usize) -> bool {
     (1..=bytes / PAGE).all(|page| super::is_readable(pointer.wrapping_sub(page * PAGE)))
 }
 
-/// The writable mappings in order of address, and the mapping of the main thread's stack. Allocates.
-pub(crate) fn mappings() -> (Vec<Range<usize>>, Option<Range<usize>>) {
+/// The process's mappings in order of address. Allocates.
+pub(crate) fn all_mappings() -> Vec<Mapping> {
     let text = fs::read("/proc/thread-self/maps").or_else(|_| fs::read("/proc/self/maps")).unwrap_or_default();
-    let text = String::from_utf8_lossy(&text);
-    let range = |line: &str| {
-        let (start, end) = line.split_once(" rw")?.0.split_once('-')?;
-        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    String::from_utf8_lossy(&text).lines().filter_map(Mapping::parse).collect()
+}
+
+/// How many bytes of the pages in `range` are in physical memory. Allocates.
+#[allow(dead_code, reason = "only some backends ask")]
+pub(crate) fn resident_within(range: Range<usize>) -> u64 {
+    // The kernel locks the process's mappings during each call, so the calls are short.
+    const PAGES_A_CALL: usize = 4096;
+    let (page, mut states) = (page_size(), vec![0_u8; PAGES_A_CALL]);
+    let count = |start: usize| {
+        let len = (range.end - start).min(PAGES_A_CALL * page);
+        // SAFETY: the kernel writes one byte for each page, which `states` has room for, and checks the range itself.
+        let is_mapped = unsafe { libc::mincore(start as *mut c_void, len, states.as_mut_ptr()) } == 0;
+        states[..len.div_ceil(page)].iter().filter(|&state| is_mapped && state & 1 == 1).count()
     };
-    (text.lines().filter_map(range).collect(), text.lines().find(|line| line.ends_with("[stack]")).and_then(range))
+    ((range.start / page * page..range.end).step_by(PAGES_A_CALL * page).map(count).sum::<usize>() * page) as u64
 }
 
 /// Maps `len` bytes of fresh memory.

@@ -10,7 +10,7 @@ use object::NativeEndian;
 use object::elf::{ELF_NOTE_GNU, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 
-use crate::sys::{ElfHeader, Module, ModuleData, PAGE};
+use crate::sys::{ElfHeader, Module, ModuleData, PAGE, TAG_BITS};
 
 #[cfg(target_pointer_width = "64")]
 type Header = libc::Elf64_Phdr;
@@ -36,6 +36,11 @@ impl Loaded<'_> {
 
     fn range(&self) -> Range<usize> {
         self.segments(libc::PT_LOAD).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+    }
+
+    /// The address of its first page.
+    fn start(&self) -> usize {
+        self.range().start / PAGE * PAGE
     }
 
     fn describe(&self, path: String) -> Module {
@@ -95,14 +100,27 @@ fn for_each_loaded<F: FnMut(&Loaded<'_>) -> ControlFlow<()>>(mut visit: F) {
     unsafe { libc::dl_iterate_phdr(Some(step::<F>), (&raw mut visit).cast()) };
 }
 
-/// The loaded modules, the program first. Allocates.
-pub(crate) fn modules() -> Vec<Module> {
-    let program = std::env::current_exe().unwrap_or_default();
-    // The kernel appends " (deleted)" after a new build has replaced the program's file.
-    let mut program = Some(program.to_string_lossy().trim_end_matches(" (deleted)").to_owned());
-    let mut modules = Vec::new();
+/// The path of the program's file, and a path that opens that file even after a new build has replaced it. Allocates.
+pub(crate) fn program_paths() -> (String, String) {
+    // SAFETY: `getauxval` only returns a number.
+    let [loader, entry] = [libc::AT_BASE, libc::AT_ENTRY].map(|key| unsafe { libc::getauxval(key) } as usize);
+    // If the loader was run as a command, it is the loader that `/proc/self/exe` names.
+    let mapped = || super::all_mappings().into_iter().find(|mapping| mapping.range.contains(&entry));
+    let exe = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
+    let path = (loader == 0).then(mapped).flatten().map_or_else(|| exe.clone(), |mapping| mapping.name);
+    let lasting = if path == exe { "/proc/self/exe".to_owned() } else { path.clone() };
+    // The kernel appends this after a new build has replaced the program's file.
+    (path.trim_end_matches(" (deleted)").to_owned(), lasting)
+}
+
+/// The loaded modules with their [tags](module_tag), the program first. Allocates.
+pub(crate) fn modules() -> Vec<(Module, u64)> {
+    let (mut program, mut modules) = (Some(program_paths().0), Vec::new());
     for_each_loaded(|loaded| {
-        modules.push(loaded.describe(program.take().unwrap_or_else(|| loaded.name.to_string_lossy().into_owned())));
+        let module = loaded.describe(program.take().unwrap_or_else(|| loaded.name.to_string_lossy().into_owned()));
+        // SAFETY: the loader's lock keeps the module loaded, and it has a first page if it has code.
+        let tag = if module.code.is_empty() { 0 } else { unsafe { module_tag(loaded.start()) } };
+        modules.push((module, tag));
         ControlFlow::Continue(())
     });
     modules
@@ -110,7 +128,7 @@ pub(crate) fn modules() -> Vec<Module> {
 
 /// Where each loaded module keeps its variables. Allocates.
 pub(crate) fn module_data() -> Vec<ModuleData> {
-    let (mut program, mut modules) = (Some("/proc/self/exe".to_owned()), Vec::new());
+    let (mut program, mut modules) = (Some(program_paths().1), Vec::new());
     for_each_loaded(|loaded| {
         let flags = loaded.headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| header.p_flags);
         let writable = loaded.segments(libc::PT_LOAD).zip(flags).filter(|(_, flags)| flags & libc::PF_W != 0);
@@ -147,11 +165,31 @@ pub(crate) fn pin_this_library() {
     }
 }
 
-/// An address in each module that is never unloaded: the program, this library and the C library.
-pub(crate) fn permanent_modules() -> [usize; 3] {
-    // SAFETY: `getauxval` only returns a number.
-    let program = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
-    [program, pin_this_library as fn() as usize, libc::getpid as unsafe extern "C" fn() -> libc::pid_t as usize]
+/// Whether the module at `start` is one that is never unloaded: the program, this library or the C library.
+pub(crate) fn is_permanent_module(start: usize) -> bool {
+    static STARTS: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
+    STARTS.iter().enumerate().any(|(index, known)| {
+        if known.load(Ordering::Relaxed) == 0 {
+            // SAFETY: `getauxval` only returns a number.
+            let program = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
+            let libc = libc::getpid as unsafe extern "C" fn() -> libc::pid_t as usize;
+            let module = find_module([program, pin_this_library as fn() as usize, libc][index]);
+            known.store(module.map_or(0, |module| module.start), Ordering::Relaxed);
+        }
+        known.load(Ordering::Relaxed) == start
+    })
+}
+
+/// A number within [`TAG_BITS`] that tells a module from others that are loaded at the same address at other times.
+/// It is a hash of the module's first bytes, which have its headers and its build id, and it is never zero.
+///
+/// # Safety
+/// A module that stays loaded during the call starts at the page `start`.
+pub(crate) unsafe fn module_tag(start: usize) -> u64 {
+    // SAFETY: a module's first page is readable, and nothing writes to its headers.
+    let words = unsafe { slice::from_raw_parts(start as *const u64, 128) };
+    let hash = words.iter().fold(0_u64, |sum, word| (sum.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    (hash & TAG_BITS).max(1 << TAG_BITS.trailing_zeros())
 }
 
 /// glibc's `_dl_find_object`, or null.
@@ -164,11 +202,17 @@ pub(crate) fn look_for_dl_find_object() {
     }
 }
 
-/// The address of the `.eh_frame_hdr` section of the module that holds `address`.
+/// The addresses of a module's first page and of its `.eh_frame_hdr` section.
+pub(crate) struct LoadedModule {
+    pub(crate) start: usize,
+    pub(crate) eh_frame_hdr: usize,
+}
+
+/// The module that holds `address`, if it has unwind tables.
 ///
 /// Without `_dl_find_object` this takes the loader's lock, so call it with no
 /// lock of ours held.
-pub(crate) fn eh_frame_hdr(address: usize) -> Option<usize> {
+pub(crate) fn find_module(address: usize) -> Option<LoadedModule> {
     /// `struct dl_find_object` on x86-64 and AArch64.
     #[repr(C)]
     #[derive(Default)]
@@ -188,9 +232,10 @@ pub(crate) fn eh_frame_hdr(address: usize) -> Option<usize> {
         // SAFETY: the pointer came from `dlsym` for a function of this type,
         // which accepts any address and writes only to `found`.
         let failed = unsafe { mem::transmute::<*mut c_void, FindObject>(function)(address, &mut found) } != 0;
-        return (!failed && found.eh_frame_hdr != 0).then_some(found.eh_frame_hdr);
+        let module = LoadedModule { start: found.start / PAGE * PAGE, eh_frame_hdr: found.eh_frame_hdr };
+        return (!failed && found.eh_frame_hdr != 0).then_some(module);
     }
-    let mut index = None;
+    let mut module = None;
     if SEARCHERS.fetch_add(1, Ordering::Acquire) & FORKING != 0 {
         SEARCHERS.fetch_sub(1, Ordering::Release);
         return None;
@@ -199,11 +244,12 @@ pub(crate) fn eh_frame_hdr(address: usize) -> Option<usize> {
         if !loaded.range().contains(&address) {
             return ControlFlow::Continue(());
         }
-        index = loaded.segments(libc::PT_GNU_EH_FRAME).next().map(|segment| segment.start);
+        let index = loaded.segments(libc::PT_GNU_EH_FRAME).next();
+        module = index.map(|index| LoadedModule { start: loaded.start(), eh_frame_hdr: index.start });
         ControlFlow::Break(())
     });
     SEARCHERS.fetch_sub(1, Ordering::Release);
-    index
+    module
 }
 
 /// How many threads are searching with `dl_iterate_phdr`, plus the bit `FORKING` while a thread is about to fork.
@@ -230,4 +276,12 @@ pub(crate) fn resume_module_search(in_child: bool) {
 pub(crate) fn optional_function(name: &CStr) -> Option<NonNull<c_void>> {
     // SAFETY: `name` ends in a zero byte.
     NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+}
+
+/// Whether the `malloc` in use is glibc's, and not a preloaded or linked-in one. Takes the loader's lock.
+#[cfg(target_env = "gnu")]
+pub(crate) fn is_malloc_glibcs() -> bool {
+    let module = |name: &CStr| find_module(optional_function(name)?.addr().get()).map(|module| module.start);
+    // In a static program, neither is found.
+    module(c"malloc") == module(c"gnu_get_libc_version")
 }

@@ -9,6 +9,7 @@ use regex_lite::Regex;
 use super::{Parameters, Statistic, Value, Values};
 use crate::engine::{GuardedMutex, RecursionGuard, guarded};
 use crate::error::error_type;
+use crate::owners::Kept;
 use crate::text::Escaped;
 
 error_type! {
@@ -45,7 +46,7 @@ struct Shared {
     active: AtomicBool,
     interval: u64,
     pattern: Regex,
-    statistic: Statistic,
+    statistic: Kept<Statistic>,
     state: GuardedMutex<State>,
 }
 
@@ -93,12 +94,13 @@ impl Monitor {
         if interval == 0 || matches!(statistic, Statistic::Histogram(0)) {
             return Err(MonitorError::Zero(if interval == 0 { "interval" } else { "number of bins" }).into());
         }
-        guarded(|_| {
+        guarded(|guard| {
             // The pattern is compiled alone first, so that an unbalanced `)` cannot close the group that anchors
             // it.
             let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
             let pattern = whole.map_err(|error| MonitorError::Pattern(pattern.to_owned(), error))?;
-            let (active, state) = Default::default();
+            let ((active, state), statistic) =
+                (Default::default(), Kept::new(guard, "a monitor's statistic", statistic));
             Ok(Self(Arc::new(Shared { active, interval, pattern, statistic, state })))
         })
     }
@@ -208,7 +210,10 @@ impl Probe {
 
     /// Has these parameters read at the end of each watched step.
     pub fn parameters(&self, parameters: impl Parameters + 'static) {
-        self.model.parameters.with(|sets, _| sets.push(Arc::new(parameters)));
+        self.model.parameters.with(|sets, guard| {
+            let parameters = Kept::new(guard, "a monitor's parameters", parameters);
+            sets.push(Arc::new(move |visit: &mut dyn FnMut(&str, &dyn Values)| parameters.each(visit)));
+        });
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 //! `/metrics` for Prometheus, and `/debug/pprof/heap` for pprof and its scrapers.
 //!
 //! [`serve`] answers both on a port of its own, as `HEAPTALLY_HTTP=9464` does
-//! with no code. [`metrics`] and [`heap_profile`] mount them in your own server.
+//! with no code. [`metrics`] and [`pprof`] mount them in your own server.
 //!
 //! ```
 //! heaptally::install!();
@@ -14,8 +14,10 @@
 //! # }
 //! ```
 
+mod accept;
+mod clients;
 mod routes;
 mod server;
 
-pub use routes::{Response, heap_profile, metrics};
+pub use routes::{Response, heap_profile, metrics, pprof};
 pub use server::{Server, serve, serve_on};

@@ -1,5 +1,6 @@
 //! A small HTTP/1.1 server: one request a connection, with all its memory in the arena.
 
+use std::io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -7,10 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::Response;
+use super::clients::{Client, Clients};
+use super::routes::{Response, pprof_with};
 use crate::engine::{RecursionGuard, guarded};
 use crate::error::error_type;
-use crate::symbols::Symbols;
 use crate::watch::worker::{Role, spawn};
 
 error_type! {
@@ -18,11 +19,13 @@ error_type! {
 }
 
 const ROLE: Role = Role { name: c"heaptally-http", runs_program_code: false };
-const MAX_CONNECTIONS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 8 << 10;
 /// How long a client may take to send its request, and then to take the answer.
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const RESPONSE_TIME: Duration = Duration::from_secs(60);
+/// While all places are taken, how long a client may be silent, and how long it may leave the answer unread.
+const REQUEST_GRACE: Duration = Duration::from_millis(50);
+const RESPONSE_GRACE: Duration = Duration::from_secs(1);
 
 /// A running server. Dropping the handle leaves it running.
 #[derive(Debug)]
@@ -87,7 +90,7 @@ impl Drop for Server {
 }
 
 fn accept(guard: &RecursionGuard, listener: TcpListener, address: SocketAddr, stopping: &AtomicBool) {
-    let connections = Arc::new(());
+    let mut clients = Clients::default();
     loop {
         // Some programs close descriptors that they do not know, and may then reuse this number for a listener
         // of their own. If so, leave it alone.
@@ -103,20 +106,18 @@ fn accept(guard: &RecursionGuard, listener: TcpListener, address: SocketAddr, st
             thread::sleep(Duration::from_millis(100));
             continue;
         };
-        // Further clients wait in the kernel's queue.
-        while Arc::strong_count(&connections) > MAX_CONNECTIONS {
-            thread::sleep(Duration::from_millis(5));
-        }
-        let token = connections.clone();
-        let _ = spawn(guard, ROLE, Box::new(move |_| drop((converse(stream), token))));
+        let client = clients.admit(stream);
+        let _ = spawn(guard, ROLE, Box::new(move |guard| drop(converse(guard, &client))));
     }
 }
 
 fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
-    deadline.checked_duration_since(Instant::now()).map(Some).ok_or(io::ErrorKind::TimedOut.into())
+    deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero()).map(Some).ok_or(TimedOut.into())
 }
 
-fn converse(mut stream: TcpStream) -> io::Result<()> {
+fn converse(guard: &RecursionGuard, client: &Client) -> io::Result<()> {
+    let mut stream = &client.stream;
+    client.await_for(REQUEST_GRACE);
     let (mut request, mut filled, deadline) = (vec![0; MAX_REQUEST_BYTES], 0, Instant::now() + REQUEST_TIME);
     let reply = loop {
         stream.set_read_timeout(time_left(deadline)?)?;
@@ -124,28 +125,30 @@ fn converse(mut stream: TcpStream) -> io::Result<()> {
             0 => return Ok(()),
             read => filled += read,
         }
-        if let Some(reply) = reply(&request[..filled]) {
+        if let Some(reply) = reply(guard, client, &request[..filled]) {
             break reply;
         }
     };
     let (mut rest, deadline) = (reply.as_slice(), Instant::now() + RESPONSE_TIME);
     while !rest.is_empty() {
+        client.await_for(RESPONSE_GRACE);
         stream.set_write_timeout(time_left(deadline)?)?;
         rest = &rest[stream.write(rest)?..];
     }
     // Closing with bytes unread would reset the connection, and the client could lose the reply.
     stream.shutdown(std::net::Shutdown::Write)?;
+    client.await_for(REQUEST_GRACE);
     let deadline = Instant::now() + Duration::from_secs(1);
     while stream.set_read_timeout(time_left(deadline)?).and_then(|()| stream.read(&mut request))? > 0 {}
     Ok(())
 }
 
 /// The bytes to send, or `None` while the request is not whole.
-fn reply(bytes: &[u8]) -> Option<Vec<u8>> {
+fn reply(guard: &RecursionGuard, client: &Client, bytes: &[u8]) -> Option<Vec<u8>> {
     let mut headers = [httparse::EMPTY_HEADER; 64];
     let mut request = httparse::Request::new(&mut headers);
     let Response { status, content_type, body } = match request.parse(bytes) {
-        Ok(httparse::Status::Complete(_)) => route(&request),
+        Ok(httparse::Status::Complete(_)) => route(guard, client, &request),
         Ok(httparse::Status::Partial) if bytes.len() < MAX_REQUEST_BYTES => return None,
         Ok(httparse::Status::Partial) => Response::text(431, "the request is longer than 8 KiB"),
         Err(error) => Response::text(400, format_args!("not an HTTP request: {error}")),
@@ -158,21 +161,33 @@ fn reply(bytes: &[u8]) -> Option<Vec<u8>> {
     Some([head.as_bytes(), if request.method == Some("HEAD") { &[] } else { &body }].concat())
 }
 
-fn route(request: &httparse::Request<'_, '_>) -> Response {
+fn route(guard: &RecursionGuard, client: &Client, request: &httparse::Request<'_, '_>) -> Response {
+    client.serve();
     if !matches!(request.method, Some("GET" | "HEAD")) {
         return Response::text(405, "only GET and HEAD are allowed");
     }
     let target = request.path.unwrap_or_default();
-    let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    match path {
+    match target.split('?').next().unwrap_or_default() {
         "/metrics" => {
-            let accept = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("accept"));
-            super::metrics(accept.and_then(|header| str::from_utf8(header.value).ok()))
+            let headers = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("accept"));
+            super::metrics(Some(&Vec::from_iter(headers.map(|header| String::from_utf8_lossy(header.value))).join(",")))
         }
-        "/debug/pprof/heap" | "/debug/pprof/allocs" => {
-            let is_raw = query.split('&').any(|pair| pair == "symbols=later");
-            super::heap_profile(if is_raw { Symbols::Later } else { Symbols::Resolve })
-        }
-        _ => Response::text(404, "heaptally serves /metrics and /debug/pprof/heap"),
+        "/debug/pprof/heap" | "/debug/pprof/allocs" => pprof_with(guard, target, &|time| wait(client, time)),
+        _ => Response::text(404, "heaptally serves /metrics, /debug/pprof/heap and /debug/pprof/allocs"),
     }
+}
+
+/// Lets `time` pass, unless the client leaves or too many others wait.
+fn wait(client: &Client, time: Duration) -> Result<(), Response> {
+    let _token =
+        client.waiting_token().ok_or_else(|| Response::text(503, "too many requests with `seconds` are under way"))?;
+    let (deadline, mut stream) = (Instant::now() + time, &client.stream);
+    while let Ok(left) = time_left(deadline) {
+        let read = stream.set_read_timeout(left).and_then(|()| stream.read(&mut [0; 512]));
+        let is_there = |error: io::Error| matches!(error.kind(), WouldBlock | TimedOut | Interrupted);
+        if !read.map_or_else(is_there, |bytes| bytes > 0) {
+            return Err(Response::text(408, "the client has closed the connection"));
+        }
+    }
+    Ok(())
 }

@@ -56,7 +56,8 @@ impl Recorder {
         let folder = folder.as_ref();
         let parent = guarded(|_| folder.to_owned());
         let resolve = Symbols::Later.resolver();
-        let options = Options { parent, period: None, max_bytes: 256 << 20, limit: None, resolve };
+        let options =
+            Options { parent, period: None, max_bytes: 256 << 20, max_total_bytes: None, limit: None, resolve };
         Self { options, limit: None, signal: None }
     }
 
@@ -74,7 +75,14 @@ impl Recorder {
         self
     }
 
-    /// Takes a snapshot as soon as live or resident bytes cross `limit`.
+    /// Keeps all the recordings in the folder under `bytes` together, by deleting the oldest. Only those whose process
+    /// is surely gone are deleted. By default none is.
+    pub fn total_disk_budget(mut self, bytes: u64) -> Self {
+        self.options.max_total_bytes = Some(bytes);
+        self
+    }
+
+    /// Takes a snapshot as soon as memory crosses `limit`.
     pub fn limit(mut self, limit: Limit) -> Self {
         self.limit = Some(limit);
         self
@@ -106,7 +114,7 @@ impl Recorder {
                 return Err(WatchError::ZeroPeriod("recorder").into());
             }
             options.parent = std::path::absolute(&options.parent)?;
-            options.limit = limit.map(Limit::bytes).transpose()?;
+            options.limit = limit.map(Limit::threshold).transpose()?;
             let signals = signal.map(sys::signal::SignalCount::of).transpose()?;
             let run = Run::new(options.clone(), signals)?;
             let (path, run) = (run.path().to_owned(), Arc::new(GuardedMutex::from(run)));

@@ -1,11 +1,12 @@
 //! Records a run into a folder.
 //!
 //! [`handle`] starts and stops the recorder's thread, [`run`] decides what to write and when, and [`folder`]
-//! writes it.
+//! writes it. [`prune`] deletes the recordings of earlier processes.
 
 mod folder;
 mod handle;
 mod limit;
+mod prune;
 mod run;
 
 pub use handle::{Recorder, RecorderHandle};

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::folder::{Folder, Options};
+use super::prune::prune;
 use crate::engine::{RecursionGuard, TABLE};
 use crate::export::recording::{Point, Reason};
+use crate::model::Sampling;
 use crate::sys::signal::SignalCount;
 use crate::text::Bytes;
 use crate::{capture, owners, sys};
@@ -17,6 +19,9 @@ const DEFAULT_PERIOD: Duration = Duration::from_secs(10);
 /// In bytes per second. The limit is checked often enough that a program growing this fast cannot cross it
 /// unseen.
 const FASTEST_GROWTH: f64 = 8e9;
+
+/// Snapshots may take this much processor time in all, and a hundredth of the run's time on top.
+const FREE_TIME: Duration = Duration::from_millis(60);
 
 pub(super) struct Run {
     options: Options,
@@ -33,9 +38,10 @@ struct State {
     next_snapshot: Duration,
     next_limit_snapshot: Duration,
     next_scan: Duration,
+    next_prune: Duration,
+    /// The processor time that periodic snapshots have taken.
+    snapshots_cost: Duration,
     is_over_limit: bool,
-    /// The bytes in use in the stored peak.
-    peak: u64,
     has_warned: bool,
 }
 
@@ -64,14 +70,17 @@ impl Run {
             }
         }
         let age = self.started.elapsed();
+        if age >= self.state.next_point && self.attempt(|run| run.folder.restore()) == Some(true) {
+            self.state.next_snapshot = age;
+        }
         if age >= self.state.next_snapshot {
+            let processor_time = sys::thread_time();
             let is_saved = self.attempt(|run| run.snapshot_without_scan(guard, Reason::Periodic)).is_some();
             self.attempt(|run| run.save_peak(guard, 1.05));
             let cost = self.started.elapsed() - age;
-            // A short run needs several snapshots to show a trend, so the gap starts small and grows with the
-            // run's age. It also grows until snapshots take under 2% of a core.
-            let by_default = || (age / 8).clamp(100 * MILLISECOND, DEFAULT_PERIOD).max((50 * cost).min(age / 4));
-            self.state.next_snapshot = age.saturating_add(self.options.period.unwrap_or_else(by_default).max(2 * cost));
+            self.state.snapshots_cost += sys::thread_time() - processor_time;
+            let gap = self.options.period.unwrap_or_else(|| self.default_gap(age, cost));
+            self.state.next_snapshot = age.saturating_add(gap.max(2 * cost));
             // A scan for retainers costs far more than a snapshot. It has a budget of its own, so that it does not
             // make the snapshots too rare to judge.
             if is_saved && age >= self.state.next_scan {
@@ -86,23 +95,33 @@ impl Run {
         rest.min(self.state.next_point.min(self.state.next_snapshot).saturating_sub(self.started.elapsed()))
     }
 
+    /// The time to the next snapshot, after one that took `cost`. A short run needs several snapshots to show a trend,
+    /// so the gap starts small and grows with the run's age. It also grows until snapshots take under 2% of a core.
+    fn default_gap(&self, age: Duration, cost: Duration) -> Duration {
+        let gap = (age / 8).clamp(100 * MILLISECOND, DEFAULT_PERIOD).max((50 * cost).min(age / 4));
+        let until_paid_for = (100 * self.state.snapshots_cost.saturating_sub(FREE_TIME)).saturating_sub(age);
+        // Tracking every block costs far more than that anyway.
+        if capture::sampling() == Sampling::All { gap } else { gap.max(until_paid_for.min(2 * age)) }
+    }
+
     /// Writes the last snapshot.
     pub(super) fn end(&mut self, guard: &RecursionGuard) -> Duration {
         self.attempt(|run| run.snapshot(guard, Reason::Exit));
         self.attempt(|run| run.save_peak(guard, 1.0));
         self.folder.release();
+        self.options.max_total_bytes.inspect(|&bytes| prune(&self.options.parent, self.folder.path(), bytes));
         Duration::ZERO
     }
 
     /// Takes a snapshot if memory has crossed the limit. Returns how soon to check again.
     fn watch_limit(&mut self, guard: &RecursionGuard) -> Duration {
-        let Some(limit) = self.options.limit else { return Duration::MAX };
-        let (live, resident) = (capture::stats().bytes_in_use, sys::resident().map_or(0, |resident| resident.total));
-        let used = live.max(resident);
+        let Some(threshold) = &self.options.limit else { return Duration::MAX };
+        // The kernel takes longer to add up a cgroup's figures.
+        let least_rest = if threshold.cgroup.is_some() { 10 * MILLISECOND } else { 2 * MILLISECOND };
+        let (limit, (used, what)) = (threshold.bytes, threshold.used());
         if used >= limit && !self.state.is_over_limit && self.started.elapsed() >= self.state.next_limit_snapshot {
             self.state.is_over_limit = true;
             self.state.next_limit_snapshot = self.started.elapsed() + DEFAULT_PERIOD;
-            let what = if live >= limit { "live" } else { "resident" };
             let why = format!("has {} {what}, and the limit is {}", Bytes(used), Bytes(limit));
             self.announce(guard, Reason::Limit, &why);
             self.attempt(|run| run.save_peak(guard, 1.0));
@@ -113,7 +132,7 @@ impl Run {
         if used >= limit {
             return 100 * MILLISECOND;
         }
-        Duration::from_secs_f64((limit - used) as f64 / FASTEST_GROWTH).max(2 * MILLISECOND)
+        Duration::from_secs_f64((limit - used) as f64 / FASTEST_GROWTH).max(least_rest)
     }
 
     /// Takes a snapshot, and says on standard error why and where.
@@ -143,7 +162,12 @@ impl Run {
     }
 
     fn snapshot_without_scan(&mut self, guard: &RecursionGuard, reason: Reason) -> io::Result<PathBuf> {
-        let saved = self.folder.add_snapshot(guard, reason);
+        // Old recordings go first, since the disk may be full of them.
+        if let Some(bytes) = self.options.max_total_bytes.filter(|_| self.started.elapsed() >= self.state.next_prune) {
+            self.state.next_prune = self.started.elapsed() + Duration::from_secs(1);
+            prune(&self.options.parent, self.folder.path(), bytes);
+        }
+        let saved = self.folder.restore().and_then(|_| self.folder.add_snapshot(guard, reason));
         let noted = self.point(guard);
         saved.and_then(|path| noted.map(|()| path))
     }
@@ -152,13 +176,17 @@ impl Run {
         if !cfg!(feature = "record") || !owners::is_tracking() {
             return Ok(());
         }
-        self.folder.set_scan(&owners::retainers()?, at_exit)
+        let live = capture::stats().bytes_in_use;
+        self.folder.set_scan(&owners::retainers()?, live, at_exit)
     }
 
     fn point(&mut self, guard: &RecursionGuard) -> io::Result<()> {
-        let (age, stats, overhead) = (self.started.elapsed(), capture::stats(), capture::overhead());
-        self.state.next_point = age + (age / 100).clamp(20 * MILLISECOND, Duration::from_secs(1));
-        let resident = sys::resident();
+        let (age, processor_time) = (self.started.elapsed(), sys::thread_time());
+        let (stats, overhead) = (capture::stats(), capture::overhead());
+        let (committed, resident) = (capture::held_bytes(guard), sys::resident());
+        // With thousands of threads or mappings, reading those figures takes a while.
+        let cost = sys::thread_time() - processor_time;
+        self.state.next_point = age + (age / 100).clamp(20 * MILLISECOND, Duration::from_secs(1)).max(100 * cost);
         self.folder.add_point(Point {
             ms: age.as_millis() as u64,
             live: stats.bytes_in_use,
@@ -166,7 +194,7 @@ impl Run {
             peak: stats.peak_bytes_in_use,
             allocs: stats.num_allocs,
             allocated: stats.bytes_allocated,
-            committed: capture::held_bytes(guard),
+            committed,
             resident: resident.map(|resident| resident.total),
             anonymous: resident.map(|resident| resident.anonymous),
             own: Some(overhead.own_bytes + overhead.symbol_bytes),
@@ -175,11 +203,11 @@ impl Run {
 
     /// Replaces the stored peak if the heap has since been more than `factor` times as high.
     fn save_peak(&mut self, guard: &RecursionGuard, factor: f64) -> io::Result<()> {
-        if TABLE.bytes_at_peak() as f64 > self.state.peak as f64 * factor
-            && let Some(peak) = capture::peak_snapshot().filter(|peak| peak.bytes_in_use() > self.state.peak)
+        if TABLE.bytes_at_peak() as f64 > self.folder.live_at_peak as f64 * factor
+            && let Some(peak) =
+                capture::folded_peak_snapshot(guard).filter(|peak| peak.bytes_in_use > self.folder.live_at_peak)
         {
-            self.folder.set_peak(guard, &peak)?;
-            self.state.peak = peak.bytes_in_use();
+            self.folder.set_peak(guard, peak)?;
         }
         Ok(())
     }

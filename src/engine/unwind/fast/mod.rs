@@ -5,17 +5,17 @@
 //! reads only between the stack pointer and the top of the stack.
 
 mod cache;
+mod memory;
 mod recent;
 mod rule;
 
 use std::arch::asm;
-use std::cell::Cell;
 
 use super::{Boundary, MAX_FRAMES};
-use crate::engine::guard::guarded;
 use crate::engine::stacks::{self, StackNode};
-use crate::sys::{self, PAGE};
-use rule::Rule;
+use crate::sys::{self, LoadedModule};
+use memory::StackMemory;
+use rule::{Rule, Special};
 
 pub(crate) const STATIC_BYTES: usize = cache::STATIC_BYTES + recent::STATIC_BYTES;
 
@@ -26,102 +26,8 @@ const STACK_TO_READ_A_RULE: usize = if cfg!(debug_assertions) { 32 << 10 } else 
 /// The stack space that walking and interning may need. With less left, no stack is captured.
 const STACK_TO_WALK: usize = STACK_TO_READ_A_RULE / 2;
 
-/// On a stack of unknown extent, frames are followed this far.
-const MAX_PROBED_BYTES: usize = 256 << 10;
-
-thread_local! {
-    static BOUNDS: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
-}
-
 pub(crate) fn prepare() {
     sys::look_for_dl_find_object();
-}
-
-/// The part of the running stack that may be read.
-struct StackMemory {
-    start: usize,
-    end: usize,
-    /// The lowest address of the thread's own stack, if that is the one running.
-    /// On a coroutine's or a signal's stack, each page is probed instead.
-    limit: Option<usize>,
-}
-
-impl StackMemory {
-    #[inline]
-    fn above(pointer: usize) -> Self {
-        let (low, high) = BOUNDS.get().unwrap_or_else(Self::find_bounds);
-        if (low..high).contains(&pointer) {
-            Self { start: pointer, end: high, limit: Some(low) }
-        } else {
-            Self { start: pointer, end: pointer.next_multiple_of(PAGE), limit: None }
-        }
-    }
-
-    #[cold]
-    fn find_bounds() -> (usize, usize) {
-        // Set before the call, in case the C library's `malloc` leads back here.
-        BOUNDS.set(Some((0, 0)));
-        let bounds = guarded(|_| sys::stack_bounds()).unwrap_or((0, 0));
-        BOUNDS.set(Some(bounds));
-        bounds
-    }
-
-    #[cold]
-    fn extend_to(&mut self, end: usize) -> bool {
-        while self.limit.is_none()
-            && self.end < end
-            && self.end - self.start < MAX_PROBED_BYTES
-            && sys::is_readable(self.end)
-        {
-            self.end += PAGE;
-        }
-        end <= self.end
-    }
-
-    fn has_room(&self, bytes: usize) -> bool {
-        match self.limit {
-            Some(limit) => self.start - limit >= bytes,
-            None => sys::has_room_below(self.start, bytes),
-        }
-    }
-
-    /// The word `offset` bytes below `frame`, which is at most `self.end`.
-    #[inline(always)]
-    fn read(&self, frame: usize, offset: u16) -> Option<usize> {
-        // SAFETY: the condition puts the word between `self.start` and `frame`, which is within this stack.
-        (offset >= 8 && usize::from(offset) <= frame - self.start).then(|| unsafe { load(frame - usize::from(offset)) })
-    }
-
-    /// Whether the running stack is `node`: each of its return addresses lies at its recorded offset above
-    /// `first`.
-    #[inline(always)]
-    fn matches(&self, first: usize, node: &StackNode) -> bool {
-        let address = |offset: u16| first + 8 * usize::from(offset);
-        // SAFETY: the word at `first` has been read already, and the offsets rise from there. The closure runs
-        // only after the last offset was found to be the stack's top.
-        let matches = |(&offset, &code): (&u16, &u64)| unsafe { load(address(offset)) } as u64 == code;
-        node.offsets.last().is_some_and(|&top| address(top) == self.end)
-            && node.offsets.iter().zip(node.addresses).all(matches)
-    }
-}
-
-/// Rust has no pointer to other functions' frames, so the load is made in
-/// assembly, where any mapped byte may be read.
-///
-/// # Safety
-/// The word at `address` lies within a [`StackMemory`] of the calling thread.
-#[inline(always)]
-unsafe fn load(address: usize) -> usize {
-    let word: usize;
-    // SAFETY: all of a `StackMemory` is mapped.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    // AArch64 may sign return addresses in their top bits.
-    if cfg!(target_arch = "aarch64") { word & ((1 << 48) - 1) } else { word }
 }
 
 /// The instruction, stack and frame pointers of the calling function.
@@ -140,6 +46,7 @@ fn registers() -> (usize, usize, usize) {
 }
 
 /// The unwinder's position on the way up the stack.
+#[derive(Clone, Copy)]
 struct Cursor {
     stack: StackMemory,
     code: usize,
@@ -153,16 +60,20 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// Moves to the caller's frame, if there is one.
+    /// Moves to the caller's frame, if there is one. If the frame that it leaves is in a module that can be unloaded,
+    /// that module's tag is added to `tag`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn step(&mut self) -> Option<()> {
+    fn step(&mut self, tag: &mut u64) -> Option<()> {
         let rule = cache::get(self.code as u64).or_else(|| {
-            let rule = find_rule(self.code, &self.stack);
+            let rule = find_rule(self.code, tag);
             self.is_repeatable &= cache::get(self.code as u64).is_some();
             rule
         })?;
         if rule.return_offset == 0 {
-            return None;
+            let special = rule.special()?;
+            self.is_repeatable = false;
+            *self = self.after(special)?;
+            return Some(());
         }
         let base = if rule.from_frame_pointer { self.frame_pointer } else { self.stack_pointer };
         let frame = base.wrapping_add(rule.frame_offset as usize);
@@ -178,6 +89,28 @@ impl Cursor {
         self.is_repeatable = was_repeatable;
         Some(())
     }
+
+    #[cold]
+    #[inline(never)]
+    fn after(self, special: Special) -> Option<Self> {
+        let mut stack = self.stack;
+        let (code, stack_pointer, frame_pointer) = match special {
+            Special::Signal => {
+                // Where `rip`, `rsp` and `rbp` are in a `ucontext_t`.
+                let [code, pointer, frame] =
+                    [168, 160, 120].map(|at| stack.word_at(self.stack_pointer.wrapping_add(at)));
+                stack = StackMemory::interrupted_at(pointer?)?;
+                // Readers subtract one from each address, as they must for a return address.
+                (code?.checked_add(1)?, pointer?, frame?)
+            }
+            Special::Realigned { below_frame_pointer } => {
+                let frame = stack.word_at(self.frame_pointer.wrapping_sub(below_frame_pointer));
+                let frame = frame.filter(|&frame| frame > self.stack_pointer)?;
+                (stack.word_at(frame.wrapping_sub(8))?, frame, stack.word_at(self.frame_pointer)?)
+            }
+        };
+        (code != 0).then_some(Self { stack, code, stack_pointer, frame_pointer, ..self })
+    }
 }
 
 /// The calling thread's stack above `boundary`, or `None` if there is no room
@@ -187,9 +120,9 @@ pub(crate) fn capture(boundary: Boundary) -> Option<&'static StackNode> {
     let (code, stack_pointer, frame_pointer) = registers();
     let stack = StackMemory::above(stack_pointer);
     let mut cursor = Cursor { stack, code, stack_pointer, frame_pointer, return_slot: 0, is_repeatable: false };
-    while cursor.step().is_some() {
+    while cursor.step(&mut 0).is_some() {
         if cursor.stack_pointer > boundary.0 {
-            let recent = recent::Set::of(cursor.code, cursor.stack.end - cursor.return_slot);
+            let recent = recent::Set::of(cursor.code, cursor.stack.end.wrapping_sub(cursor.return_slot));
             let known = recent.stacks().find(|node| cursor.stack.matches(cursor.return_slot, node));
             return known.or_else(|| cursor.stack.has_room(STACK_TO_WALK).then(|| walk(cursor, recent))?);
         }
@@ -210,11 +143,11 @@ fn walk(mut cursor: Cursor, recent: &recent::Set) -> Option<&'static StackNode> 
         cursor.is_repeatable &= offset.is_some();
         (addresses[len], offsets[len]) = (cursor.code as u64, offset.unwrap_or(0));
         len += 1;
-        if len == MAX_FRAMES || cursor.step().is_none() {
+        if len == MAX_FRAMES || cursor.step(&mut addresses[len - 1]).is_none() {
             break;
         }
     }
-    offsets[len] = u16::try_from((cursor.stack.end - first) / 8).unwrap_or(0);
+    offsets[len] = u16::try_from(cursor.stack.end.wrapping_sub(first) / 8).unwrap_or(0);
     let is_repeatable = cursor.is_repeatable && offsets[len] > offsets[len - 1];
     let node = stacks::intern(&addresses[..len], if is_repeatable { &offsets[..=len] } else { &[] })?;
     if is_repeatable && node.offsets == &offsets[..=len] {
@@ -230,15 +163,20 @@ fn walk(mut cursor: Cursor, recent: &recent::Set) -> Option<&'static StackNode> 
 /// that is later loaded at the same address does not inherit the rule.
 #[cold]
 #[inline(never)]
-fn find_rule(code: usize, stack: &StackMemory) -> Option<Rule> {
+fn find_rule(code: usize, tag: &mut u64) -> Option<Rule> {
+    let stack = StackMemory::above(registers().1);
     // A return address follows the call, and may lie past its function's end.
     let call = code - 1;
     if !stack.has_room(STACK_TO_WALK) {
         return None;
     }
-    let index = sys::eh_frame_hdr(call)?;
+    let LoadedModule { start, eh_frame_hdr } = sys::find_module(call)?;
+    let is_permanent = sys::is_permanent_module(start);
     // SAFETY: this thread will return into the module, so it stays loaded.
-    let entry = unsafe { rule::Entry::find(call, index) };
+    let entry = unsafe {
+        *tag |= if is_permanent { 0 } else { sys::module_tag(start) };
+        rule::Entry::find(call, eh_frame_hdr)
+    };
     let module_key = (code as u64 ^ entry.as_ref().map_or(0, rule::Entry::fingerprint)) | 1 << 63;
     if let Some(rule) = cache::get(module_key) {
         return Some(rule);
@@ -246,7 +184,6 @@ fn find_rule(code: usize, stack: &StackMemory) -> Option<Rule> {
     if !stack.has_room(STACK_TO_READ_A_RULE) {
         return None;
     }
-    let is_permanent = sys::permanent_modules().into_iter().any(|address| sys::eh_frame_hdr(address) == Some(index));
     let rule = entry.and_then(|entry| entry.rule(call)).unwrap_or(Rule::END);
     cache::put(if is_permanent { code as u64 } else { module_key }, rule);
     Some(rule)

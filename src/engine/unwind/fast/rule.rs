@@ -20,9 +20,31 @@ pub(super) struct Rule {
     pub(super) pointer_offset: u16,
 }
 
+/// The frames of x86-64 that offsets from one register cannot describe.
+pub(super) enum Special {
+    /// The stack pointer points to a `ucontext_t`.
+    Signal,
+    /// GCC's frame for over-aligned locals of varying size. Its frame address is stored below the frame pointer.
+    Realigned { below_frame_pointer: usize },
+}
+
 impl Rule {
     pub(super) const END: Self =
         Self { from_frame_pointer: false, frame_offset: 0, return_offset: 0, pointer_offset: 0 };
+
+    /// The frame in which the kernel has saved the registers of the code that a signal interrupted.
+    const SIGNAL: Self = Self { pointer_offset: 1, ..Self::END };
+    const REALIGNED: Self = Self { pointer_offset: 2, ..Self::END };
+
+    /// What a rule that has no `return_offset` stands for. No register is saved less than a word below the frame
+    /// address, so those values of `pointer_offset` are free to mark the kind.
+    pub(super) fn special(self) -> Option<Special> {
+        match self.pointer_offset {
+            1 => Some(Special::Signal),
+            2 => Some(Special::Realigned { below_frame_pointer: self.frame_offset as usize }),
+            _ => None,
+        }
+    }
 
     #[inline]
     pub(super) fn pack(self) -> u64 {
@@ -88,8 +110,7 @@ impl Entry<'_> {
         self.section[self.offset..].iter().fold(self.section.as_ptr().addr() as u64, mix)
     }
 
-    /// The rule for the instruction at `address`. `None` if there is none, or if
-    /// it needs more than offsets, as a signal's frame does.
+    /// The rule for the instruction at `address`. `None` if there is none that we can follow.
     #[inline(never)]
     pub(super) fn rule(&self, address: usize) -> Option<Rule> {
         let bases = &BaseAddresses::default().set_eh_frame(self.section.as_ptr().addr() as u64);
@@ -97,9 +118,17 @@ impl Entry<'_> {
         section.set_vendor(if cfg!(target_arch = "aarch64") { Vendor::AArch64 } else { Vendor::Default });
         let [stack_pointer, frame_pointer, return_address] = REGISTERS;
         let entry = section.fde_from_offset(bases, self.offset.into(), EhFrame::cie_from_offset).ok()?;
+        if cfg!(target_arch = "x86_64") && entry.is_signal_trampoline() && entry.contains(address as u64) {
+            return Some(Rule::SIGNAL);
+        }
         let mut context = UnwindContext::<usize, Storage>::new_in();
         let row = entry.unwind_info_for_address(section, bases, &mut context, address as u64).ok()?;
-        let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+        let (register, offset) = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => (register, offset),
+            CfaRule::Expression(expression) => {
+                return realigned(self.section.get(expression.offset..)?.get(..expression.length)?);
+            }
+        };
         let saved_at = |register: Register| match row.register(register) {
             Some(RegisterRule::Offset(offset)) => u16::try_from(offset.checked_neg()?).ok(),
             None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
@@ -112,6 +141,14 @@ impl Entry<'_> {
             pointer_offset: saved_at(frame_pointer)?,
         })
     }
+}
+
+/// The rule for a frame address that is given as "load the word at a small distance below `rbp`".
+fn realigned(expression: &[u8]) -> Option<Rule> {
+    let &[base, distance @ 0x40..0x80, load] = expression else { return None };
+    // The distance is a negative number in seven bits.
+    (cfg!(target_arch = "x86_64") && [base, load] == [gimli::DW_OP_breg6.0, gimli::DW_OP_deref.0])
+        .then_some(Rule { frame_offset: 0x80 - u32::from(distance), ..Rule::REALIGNED })
 }
 
 /// The bytes of the `.eh_frame_hdr` at `start`, if it has the layout that linkers write.
@@ -162,6 +199,7 @@ mod tests {
         assert_eq!(rule_at(&[0x07, 16], 0x1000), rule(false, 8, 0, 0), "the return address is undefined");
         assert_eq!(rule_at(&[0x0f, 2, 0x77, 8], 0x1000), None, "the CFA is an expression");
         assert_eq!(rule_at(&[0x0c, 10, 0], 0x1000), None, "the CFA is in r10");
+        assert_eq!(rule_at(&[0x0f, 3, 0x76, 0x68, 6], 0x1000), rule(false, 24, 0, 2), "the CFA is stored at rbp - 24");
     }
 
     #[test]
