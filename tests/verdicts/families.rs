@@ -23,7 +23,7 @@ macro_rules! families {
 }
 
 pub const FAMILIES: &[Family] = families![
-    true, false: steady saw_same saw_beside bursts vec_doubling map_rehash many_paths many_lines helper late big_heap owned;
+    true, false: steady saw_same saw_beside bursts vec_doubling vec_copying map_rehash many_paths many_lines helper late big_heap owned;
     false, false: warm_up warm_up_random lru sawtooth batch queue lru_on_many_lines;
     true, true: daily_cycle backlog lost_sessions cache_entries many_functions;
     false, true: random_eviction sessions_in_many_functions cache_with_map reused_buffer;
@@ -101,6 +101,13 @@ fn bursts(program: &mut Program, bytes: f64) {
 fn vec_doubling(program: &mut Program, bytes: f64) {
     let stack = guilty(program);
     program.container(stack, bytes, 1.0, 0.0, NEVER);
+}
+
+/// While `realloc` copies a block, the totals have that block and a snapshot does not.
+fn vec_copying(program: &mut Program, bytes: f64) {
+    let (first, share) = (program.samples.len(), program.between(0.02, 0.12));
+    vec_doubling(program, bytes);
+    program.samples[first..].iter_mut().for_each(|sample| sample.freed *= 1.0 - share);
 }
 
 fn map_rehash(program: &mut Program, bytes: f64) {
