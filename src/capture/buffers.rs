@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
+
 use super::external::{self, ExternalKind};
 use super::{labels, tags};
 use crate::engine::{Entry, LiveBlock, RecursionGuard, StackNode, TABLE};
@@ -17,7 +19,7 @@ pub(crate) type Wanted<'a> = &'a dyn Fn(&LiveBlock) -> bool;
 #[derive(Default)]
 pub(super) struct Converter {
     /// By the address of the engine's node.
-    stacks: HashMap<usize, Arc<Stack>>,
+    stacks: HashMap<usize, Arc<Stack>, FixedState>,
 }
 
 impl Converter {

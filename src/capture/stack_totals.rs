@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::buffers::Converter;
@@ -37,6 +38,8 @@ impl StackTotals {
         });
         if dead.len() > 2 * MAX_DEAD {
             dead.select_nth_unstable_by_key(MAX_DEAD, |&(bytes, _)| std::cmp::Reverse(bytes));
+            // Visiting the nodes in the order of their memory is several times faster.
+            dead[MAX_DEAD..].sort_unstable_by_key(|&(_, node)| std::ptr::from_ref(node));
             let folded = [32, 24, 18, 14, 11, 8, 5, 0].into_iter().find_map(|depth| fold(&dead[MAX_DEAD..], depth));
             totals.allocated.extend(folded.unwrap_or_default());
             dead.truncate(MAX_DEAD);
@@ -54,7 +57,7 @@ impl StackTotals {
 
 /// Sums stacks by their innermost `depth` addresses, unless that leaves too many.
 fn fold(nodes: &[(u64, &'static StackNode)], depth: usize) -> Option<Vec<(Arc<Stack>, Amount)>> {
-    let mut sums: IndexMap<&'static [u64], Amount> = IndexMap::new();
+    let mut sums: IndexMap<&'static [u64], Amount, FixedState> = IndexMap::default();
     for (_, node) in nodes {
         *sums.entry(&node.addresses[..node.addresses.len().min(depth)]).or_default() += node.allocated();
         if sums.len() > MAX_DEAD {

@@ -20,7 +20,7 @@ const DEFAULT_PERIOD: Duration = Duration::from_secs(10);
 /// unseen.
 const FASTEST_GROWTH: f64 = 8e9;
 
-/// Snapshots may take this much processor time in all, and a hundredth of the run's time on top.
+/// Snapshots and points may take this much processor time in all, and a hundredth of the run's time on top.
 const FREE_TIME: Duration = Duration::from_millis(60);
 
 pub(super) struct Run {
@@ -39,8 +39,8 @@ struct State {
     next_limit_snapshot: Duration,
     next_scan: Duration,
     next_prune: Duration,
-    /// The processor time that periodic snapshots have taken.
-    snapshots_cost: Duration,
+    /// The processor time that periodic snapshots and points have taken.
+    periodic_cost: Duration,
     is_over_limit: bool,
     has_warned: bool,
 }
@@ -73,12 +73,12 @@ impl Run {
         if age >= self.state.next_point && self.attempt(|run| run.folder.restore()) == Some(true) {
             self.state.next_snapshot = age;
         }
+        let processor_time = sys::thread_time();
         if age >= self.state.next_snapshot {
-            let processor_time = sys::thread_time();
             let is_saved = self.attempt(|run| run.snapshot_without_scan(guard, Reason::Periodic)).is_some();
             self.attempt(|run| run.save_peak(guard, 1.05));
             let cost = self.started.elapsed() - age;
-            self.state.snapshots_cost += sys::thread_time() - processor_time;
+            self.state.periodic_cost += sys::thread_time() - processor_time;
             let gap = self.options.period.unwrap_or_else(|| self.default_gap(age, cost));
             self.state.next_snapshot = age.saturating_add(gap.max(2 * cost));
             // A scan for retainers costs far more than a snapshot. It has a budget of its own, so that it does not
@@ -91,17 +91,18 @@ impl Run {
             }
         } else if age >= self.state.next_point {
             self.attempt(|run| run.point(guard));
+            self.state.periodic_cost += sys::thread_time() - processor_time;
         }
         rest.min(self.state.next_point.min(self.state.next_snapshot).saturating_sub(self.started.elapsed()))
     }
 
     /// The time to the next snapshot, after one that took `cost`. A short run needs several snapshots to show a trend,
-    /// so the gap starts small and grows with the run's age. It also grows until snapshots take under 2% of a core.
+    /// so the gap starts small and grows with the run's age. It also grows until the recorder is within its budget.
     fn default_gap(&self, age: Duration, cost: Duration) -> Duration {
         let gap = (age / 8).clamp(100 * MILLISECOND, DEFAULT_PERIOD).max((50 * cost).min(age / 4));
-        let until_paid_for = (100 * self.state.snapshots_cost.saturating_sub(FREE_TIME)).saturating_sub(age);
+        let until_paid_for = (100 * self.state.periodic_cost.saturating_sub(FREE_TIME)).saturating_sub(age);
         // Tracking every block costs far more than that anyway.
-        if capture::sampling() == Sampling::All { gap } else { gap.max(until_paid_for.min(2 * age)) }
+        if capture::sampling() == Sampling::All { gap } else { gap.max(until_paid_for.min(4 * age)) }
     }
 
     /// Writes the last snapshot.
