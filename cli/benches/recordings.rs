@@ -23,12 +23,11 @@ struct Shape {
 }
 
 const EVERY_BLOCK: &[(&str, &str)] = &[("HEAPTALLY_SAMPLE", "all")];
-const SHAPES: [Shape; 5] = [
+const SHAPES: [Shape; 4] = [
     Shape { name: "A list of 5 million nodes", variables: &[], run: list },
     Shape { name: "The same, with retainers", variables: &[("HEAPTALLY_RETAINERS", "1")], run: list },
     Shape { name: "200,000 stacks with no live block", variables: &[], run: dead_stacks },
-    Shape { name: "20,000 live stacks, every block", variables: EVERY_BLOCK, run: || live_stacks(20_000) },
-    Shape { name: "200,000 live stacks, every block", variables: EVERY_BLOCK, run: || live_stacks(200_000) },
+    Shape { name: "200,000 live stacks, every block", variables: EVERY_BLOCK, run: live_stacks },
 ];
 
 fn list() {
@@ -43,8 +42,8 @@ fn dead_stacks() {
     std::thread::sleep(IDLE);
 }
 
-fn live_stacks(count: usize) {
-    let kept = Vec::from_iter((0..count).map(|path| descend(black_box(20), path, 64)));
+fn live_stacks() {
+    let kept = Vec::from_iter((0..200_000).map(|path| descend(black_box(20), path, 64)));
     std::thread::sleep(IDLE / 4);
     std::mem::forget(kept);
 }

@@ -59,15 +59,16 @@ pub fn snapshot_at(recording: &Recording, moment: Moment, symbols: &mut Store) -
         files.reverse();
     }
     let mut snapshot = files.iter().find_map(|file| if_whole(file.load(symbols)));
-    // The last snapshot of a program that was killed while it grew may be above its stored peak.
-    if moment == Moment::Peak
-        && let Some(peak) = if_whole(recording.peak(symbols))
-        && snapshot.as_ref().is_none_or(|last| last.bytes_in_use() <= peak.bytes_in_use())
-    {
-        snapshot = Some(peak);
+    if moment == Moment::Peak {
+        snapshot = peak_above(recording, snapshot.as_ref(), symbols).or(snapshot);
     }
     let kind = only.map(|reason| format!("`{}` ", reason.name())).unwrap_or_default();
     snapshot.with_context(|| format!("{} has no {kind}snapshot that can be read", recording.path.display()))
+}
+
+/// The stored peak, unless the `last` snapshot is higher. That happens if a program was killed while it grew.
+pub fn peak_above(recording: &Recording, last: Option<&Snapshot>, symbols: &mut Store) -> Option<Snapshot> {
+    if_whole(recording.peak(symbols)).filter(|peak| last.is_none_or(|last| last.bytes_in_use() <= peak.bytes_in_use()))
 }
 
 pub fn peak_bytes(recording: &Recording) -> u64 {

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use foldhash::fast::FixedState;
+
 use super::sites::{SiteSums, by_operation};
 use crate::engine::{Amount, RecursionGuard, guarded};
 use crate::model::{Buffer, Site, Snapshot};
@@ -91,6 +93,6 @@ impl Snapshot {
 
 /// The buffers of `snapshot` that are not in `other`.
 fn only_in<'a>(snapshot: &'a Snapshot, other: &Snapshot) -> impl Iterator<Item = &'a Buffer> + use<'a> {
-    let others: HashSet<(u64, u64, u32)> = other.buffers.iter().map(Buffer::identity).collect();
+    let others: HashSet<(u64, u64, u32), FixedState> = other.buffers.iter().map(Buffer::identity).collect();
     snapshot.buffers.iter().filter(move |buffer| !others.contains(&buffer.identity()))
 }

@@ -3,7 +3,8 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use foldhash::fast::FixedState;
+use indexmap::IndexSet;
 
 use super::sites::SiteSums;
 use crate::engine::{Amount, Lazy, RecursionGuard, guarded};
@@ -61,10 +62,12 @@ type Key<K> = fn(&Arc<Stack>) -> K;
 
 /// Sums the samples that have the same tag, the same tensor, and stacks with the same `key`.
 fn merge<K: Hash + Eq>(_: &RecursionGuard, samples: impl Iterator<Item = Sample>, key: Key<K>) -> Vec<Sample> {
-    let mut merged: IndexMap<_, Sample> = IndexMap::new();
+    let (mut merged, mut keys) = (Vec::<Sample>::new(), IndexSet::with_hasher(FixedState::default()));
     for sample in samples {
-        let entry = merged.entry((key(&sample.site.stack), sample.tag.clone(), sample.tensor().cloned()));
-        entry.and_modify(|sum| sum.site.add(&sample.site)).or_insert(sample);
+        match keys.insert_full((key(&sample.site.stack), sample.tag.clone(), sample.tensor().cloned())) {
+            (_, true) => merged.push(sample),
+            (position, false) => merged[position].site.add(&sample.site),
+        }
     }
-    merged.into_values().collect()
+    merged
 }

@@ -3,18 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::engine::{Amount, RecursionGuard, guarded};
-use crate::model::{Buffer, Site, Snapshot, TagTotal, TensorInfo, largest_first, number, sort_by};
-use crate::symbols::{Frame, Stack, mix};
+use crate::model::{Buffer, Site, Snapshot, TagTotal, TensorInfo, largest_first, sort_by};
+use crate::symbols::{Frame, Stack};
 
 /// Sums sites whose stacks resolve to the same frames.
 pub(crate) struct SiteSums {
-    /// Each site, with the live bytes under each of its labels.
-    sums: IndexMap<SameFrames, (Site, IndexMap<TensorInfo, u64>)>,
-    /// The position in `sums` by the address of a `Stack`, which saves comparing frames for each block.
-    positions: HashMap<usize, usize>,
+    sites: Vec<Site>,
+    /// The stack of each site.
+    stacks: IndexSet<SameFrames, FixedState>,
+    /// The live bytes under each label, by the position of the site.
+    tensors: IndexMap<usize, IndexMap<TensorInfo, u64>>,
+    /// The position of a site by the address of a `Stack`, which saves comparing frames for each block.
+    positions: HashMap<usize, usize, FixedState>,
 }
 
 /// A stack as a key. It equals any stack that resolves to the same frames.
@@ -30,13 +34,14 @@ impl Eq for SameFrames {}
 
 impl std::hash::Hash for SameFrames {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        state.write_u64(mix(self.0.frames().iter().map(|frame| frame.0.hash)));
+        state.write_u64(self.0.frames_hash());
     }
 }
 
 impl SiteSums {
     pub(crate) fn new(_: &RecursionGuard) -> Self {
-        Self { sums: IndexMap::new(), positions: HashMap::new() }
+        let (sites, stacks, tensors, positions) = Default::default();
+        Self { sites, stacks, tensors, positions }
     }
 
     pub(crate) fn of_buffers<'a>(guard: &RecursionGuard, buffers: impl IntoIterator<Item = &'a Buffer>) -> Self {
@@ -47,21 +52,22 @@ impl SiteSums {
 
     /// The site's stack must stay alive until `finish`, since its address is a key.
     pub(crate) fn add(&mut self, site: &Site) {
-        let empty = |_| (Site::new(&site.stack, Amount::default(), Amount::default()), IndexMap::new());
         let position = self.positions.entry(Arc::as_ptr(&site.stack).addr());
-        let position = *position.or_insert_with(|| number(&mut self.sums, SameFrames(site.stack.clone()), empty));
-        let (sum, tensors) = &mut self.sums[position];
-        sum.add(site);
-        sum.seen_at_label |= site.seen_at_label;
+        let position = *position.or_insert_with(|| self.stacks.insert_full(SameFrames(site.stack.clone())).0);
+        if position == self.sites.len() {
+            self.sites.push(Site::new(&site.stack, Amount::default(), Amount::default()));
+        }
+        self.sites[position].add(site);
+        self.sites[position].seen_at_label |= site.seen_at_label;
         for tensor in &site.tensors {
-            let bytes = tensors.entry(tensor.clone()).or_default();
+            let bytes = self.tensors.entry(position).or_default().entry(tensor.clone()).or_default();
             *bytes = bytes.saturating_add(site.live.bytes.value as u64);
         }
     }
 
     /// Adds to what a stack has ever allocated. Unless `may_add_site` is set, a stack with no site yet is skipped.
     pub(super) fn add_allocated(&mut self, stack: &Arc<Stack>, amount: Amount, may_add_site: bool) {
-        if may_add_site || self.has(stack) || self.sums.contains_key(&SameFrames(stack.clone())) {
+        if may_add_site || self.has(stack) || self.stacks.contains(&SameFrames(stack.clone())) {
             self.add(&Site::new(stack, Amount::default(), amount));
         }
     }
@@ -73,14 +79,14 @@ impl SiteSums {
 
     /// The sites, most live bytes first, and then most allocated bytes first.
     pub(crate) fn finish(self) -> Vec<Site> {
-        let with_tensors = |(site, tensors): (Site, IndexMap<TensorInfo, u64>)| {
+        let mut sites = self.sites;
+        for (position, tensors) in self.tensors {
             let mut tensors = Vec::from_iter(tensors);
             sort_by(&mut tensors, |a, b| b.1.cmp(&a.1).then_with(|| a.0.key().cmp(&b.0.key())));
-            Site { tensors: tensors.into_iter().map(|(tensor, _)| tensor).collect(), ..site }
-        };
-        let mut sites: Vec<Site> = self.sums.into_values().map(with_tensors).collect();
-        largest_first(&mut sites, |site| site.allocated.bytes.value);
-        largest_first(&mut sites, |site| site.live.bytes.value);
+            sites[position].tensors = tensors.into_iter().map(|(tensor, _)| tensor).collect();
+        }
+        let key = |site: &Site| (site.live.bytes.value, site.allocated.bytes.value);
+        sort_by(&mut sites, |a, b| key(b).0.total_cmp(&key(a).0).then(key(b).1.total_cmp(&key(a).1)));
         sites
     }
 }

@@ -37,6 +37,8 @@ struct Resolved {
     skipped: usize,
     /// Among the rest, the index of the innermost frame in the user's code.
     location: Option<usize>,
+    /// A hash of the frames that are not skipped.
+    hash: u64,
 }
 
 /// Hashes a series of numbers that are hashes or addresses themselves.
@@ -45,6 +47,10 @@ pub(crate) fn mix(numbers: impl IntoIterator<Item = u64>) -> u64 {
         let product = u128::from(sum ^ number) * 0x9e37_79b9_7f4a_7c15;
         (product >> 64) as u64 ^ product as u64
     })
+}
+
+fn hash_of(frames: &[Frame]) -> u64 {
+    mix(frames.iter().map(|frame| frame.0.hash))
 }
 
 fn flatten<'a>(calls: impl Iterator<Item = &'a Call> + Clone) -> Box<[Frame]> {
@@ -79,7 +85,8 @@ impl Stack {
             };
             let all = self.stored.as_ref().map_or(&frames, |(_, frames)| frames);
             let skipped = location::allocator_frames(all);
-            Resolved { skipped, location: location::locate(&all[skipped..], &crates), frames }
+            let (location, hash) = (location::locate(&all[skipped..], &crates), hash_of(&all[skipped..]));
+            Resolved { skipped, location, hash, frames }
         })
     }
 
@@ -92,6 +99,11 @@ impl Stack {
     pub(crate) fn frames(&self) -> &[Frame] {
         let Resolved { frames, skipped, .. } = self.resolved();
         &self.stored.as_ref().map_or(frames, |(_, frames)| frames)[*skipped..]
+    }
+
+    /// A hash of [`frames`](Self::frames).
+    pub(crate) fn frames_hash(&self) -> u64 {
+        self.resolved().hash
     }
 
     /// The frames from the code that asked for memory outwards, without those of `Vec` and its like before it.
@@ -151,8 +163,12 @@ impl Stack {
 
     /// A copy of this stack without the frames inside `frame`, which becomes its location.
     pub(crate) fn outwards_from(&self, frame: &Frame) -> Self {
-        let frames = self.frames().iter().skip_while(|other| !std::ptr::eq(*other, frame)).cloned().collect();
-        Self { resolved: Lazy(Resolved { frames, skipped: 0, location: Some(0) }.into()), ..Self::in_process(&[]) }
+        let frames: Box<[Frame]> =
+            self.frames().iter().skip_while(|other| !std::ptr::eq(*other, frame)).cloned().collect();
+        Self {
+            resolved: Lazy(Resolved { hash: hash_of(&frames), frames, skipped: 0, location: Some(0) }.into()),
+            ..Self::in_process(&[])
+        }
     }
 
     /// The frame that stands for the stack in a listing: the user's line if there is one. Otherwise it is the

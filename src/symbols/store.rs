@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use foldhash::fast::FixedState;
+
 use super::calls::{Calls, Symbolizer};
 use super::frame::Call;
 use super::origin::BuildPaths;
@@ -15,7 +17,7 @@ use crate::sys::Module;
 pub struct SymbolStore<S: ?Sized = dyn Symbolizer> {
     calls: Calls,
     /// The stacks that were read, by their id, so that a recording's snapshots share them.
-    stacks: HashMap<u64, Weak<Stack>>,
+    stacks: HashMap<u64, Weak<Stack>, FixedState>,
     /// Where the symbols come from.
     pub symbolizer: S,
 }
@@ -23,7 +25,7 @@ pub struct SymbolStore<S: ?Sized = dyn Symbolizer> {
 impl<S: Symbolizer> SymbolStore<S> {
     /// An empty store. `SymbolStore::new(())` keeps the symbols that a file has, and adds none.
     pub fn new(symbolizer: S) -> Self {
-        Self { calls: Calls::default(), stacks: HashMap::new(), symbolizer }
+        Self { calls: Calls::default(), stacks: HashMap::default(), symbolizer }
     }
 }
 
@@ -46,6 +48,8 @@ impl<S: Symbolizer + ?Sized> SymbolStore<S> {
         };
         known.upgrade().filter(is_alike).unwrap_or_else(|| {
             let stack = Stack::stored(program, calls);
+            // The frames are in the processor's cache now, and will not be later.
+            stack.location();
             *known = Arc::downgrade(&stack);
             stack
         })

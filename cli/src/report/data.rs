@@ -4,7 +4,7 @@ use anyhow::Result;
 use heaptally::export::recording::{Point, Recording};
 use heaptally::export::{Profile, Sample, Symbols};
 use heaptally::text::{ByteChange, Bytes, Elapsed, Holding, Lines, SiteLocation};
-use heaptally::{Frame, FrameKind, Outcome, Sampling, Site, Snapshot, Suspect};
+use heaptally::{DeviceTotal, Frame, FrameKind, Outcome, Sampling, Site, Snapshot, Suspect};
 use serde_json::{Value, json};
 
 use super::flame::{Tree, name_and_place};
@@ -17,49 +17,62 @@ use crate::top::Rank;
 const MAX_SUSPECTS: usize = 10;
 
 /// One flame graph and its table. `whole` is the exact total, which the estimates are scaled down to if they exceed it.
-fn view(tree: &mut Tree, name: &str, note: String, profile: &Profile, sites: &[Site], by: Rank, whole: u64) -> Value {
+fn view(
+    tree: &mut Tree,
+    name: &str,
+    note: String,
+    profile: &Profile,
+    lines: Option<Value>,
+    by: Rank,
+    whole: u64,
+) -> Value {
     let bytes = |sample: &Sample| if by == Rank::Live { sample.live_bytes() } else { sample.allocated_bytes() };
     let is_estimate = profile.samples().iter().any(|sample| bytes(sample).std_error > 0.0);
     let sum: f64 = profile.samples().iter().map(|sample| bytes(sample).value).sum();
     let scale = if is_estimate && sum > whole as f64 { whole as f64 / sum } else { 1.0 };
     let sizes = tree.add(profile, |sample| scale * bytes(sample).value);
-    json!({ "name": name, "note": note, "sizes": sizes, "lines": tables::lines(sites, by, whole) })
+    json!({ "name": name, "note": note, "sizes": sizes, "lines": lines })
 }
 
 fn allocations_view(tree: &mut Tree, profile: &Profile, sites: &[Site], whole: u64) -> Value {
-    view(tree, "All allocations", "Every byte allocated, freed or not".into(), profile, sites, Rank::Allocated, whole)
+    let lines = tables::lines(sites, Rank::Allocated, whole);
+    view(tree, "All allocations", "Every byte allocated, freed or not".into(), profile, lines, Rank::Allocated, whole)
 }
 
 pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value> {
-    let (peak, end) = (
-        recording::snapshot_at(recording, Moment::Peak, symbols)?,
-        recording::snapshot_at(recording, Moment::End, symbols)?,
-    );
-    let (trend, mut tree) = (recording::trend(recording, symbols), Tree::default());
+    // With very many stacks each view is large, so they are made one at a time, and what they need is then dropped.
+    let (mut trend, mut tree) = (recording::trend(recording, symbols), Tree::default());
     let when = |snapshot: &Snapshot| Elapsed(recording.time_of(snapshot));
-    let live =
-        |snapshot: &Snapshot| format!("{} live, {} into the run", Bytes(snapshot.bytes_in_use()), when(snapshot));
-    let (at_peak, at_end) = (peak.profile(Symbols::Resolve), end.profile(Symbols::Resolve));
+    let (mut end, mut outside) = (trend.after_shutdown.take(), None);
+    let growth = trend.second_half.take().map(|(middle, latest)| {
+        let diff = latest.diff(&middle);
+        let (from, to, change) = (when(&middle), when(&latest), ByteChange(diff.net_bytes() as f64));
+        let (note, whole) =
+            (format!("What grew from {from} to {to}, while the heap changed by {change}"), latest.bytes_in_use());
+        let lines = tables::lines(diff.sites(), Rank::Live, whole);
+        drop(diff);
+        outside = Some(Outside::of(&latest));
+        let [before, after] = [&middle, &latest].map(|snapshot| snapshot.profile(Symbols::Resolve));
+        end = end.take().or((!latest.is_peak()).then_some(latest));
+        view(&mut tree, "Growth", note, &after.diff(&before), lines, Rank::Live, whole)
+    });
+    let live_view =
+        |tree: &mut Tree, name: &str, snapshot: &Snapshot, profile: &Profile, sites: &[Site], ending: &str| {
+            let whole = snapshot.bytes_in_use();
+            let note = format!("{} live, {} into the run{ending}", Bytes(whole), when(snapshot));
+            view(tree, name, note, profile, tables::lines(sites, Rank::Live, whole), Rank::Live, whole)
+        };
+    let end = end.map_or_else(|| recording::snapshot_at(recording, Moment::End, symbols), Ok)?;
+    let peak = recording::peak_above(recording, Some(&end), symbols).unwrap_or_else(|| end.clone());
+    let at_peak = live_view(&mut tree, "At peak", &peak, &peak.profile(Symbols::Resolve), peak.sites(), "");
     let ending = if recording.has_exited() { ", as the program exited" } else { ", in the last snapshot" };
-    let mut views = vec![
-        view(&mut tree, "At peak", live(&peak), &at_peak, peak.sites(), Rank::Live, peak.bytes_in_use()),
-        view(&mut tree, "At end", live(&end) + ending, &at_end, end.sites(), Rank::Live, end.bytes_in_use()),
-    ];
-    if let Some((middle, latest)) = &trend.second_half {
-        let (diff, grown) =
-            (latest.diff(middle), latest.profile(Symbols::Resolve).diff(&middle.profile(Symbols::Resolve)));
-        let note = format!(
-            "What grew from {} to {}, while the heap changed by {}",
-            when(middle),
-            when(latest),
-            ByteChange(diff.net_bytes() as f64)
-        );
-        views.push(view(&mut tree, "Growth", note, &grown, diff.sites(), Rank::Live, latest.bytes_in_use()));
-    }
-    views.push(allocations_view(&mut tree, &at_end, end.all_sites(), end.stats().bytes_allocated));
+    let profile = end.profile(Symbols::Resolve);
+    let at_end = live_view(&mut tree, "At end", &end, &profile, end.all_sites(), ending);
+    let allocations = allocations_view(&mut tree, &profile, end.all_sites(), end.stats().bytes_allocated);
+    let views = Vec::from_iter([at_peak, at_end].into_iter().chain(growth).chain([allocations]));
+    drop(profile);
 
-    let running = trend.second_half.as_ref().map_or(&end, |(_, latest)| latest);
-    let mut page = details(&peak, running, &end);
+    let mut page = details(&peak, outside.unwrap_or_else(|| Outside::of(&end)), &end);
     let state = if trend.verdict.has_growth() {
         "bad"
     } else if trend.verdict.outcome != Outcome::TooEarly {
@@ -97,6 +110,8 @@ pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value>
     });
     page["scans"] = json!(recording::titled_scans(recording));
     (page["views"], page["tree"]) = (views.into(), tree.into_json());
+    // The command is about to exit, and freeing very many stacks takes a while.
+    std::mem::forget((peak, end));
     Ok(page)
 }
 
@@ -104,7 +119,7 @@ pub fn of_heap(name: &str, heap: &Heap) -> Value {
     let (profile, mut tree, live) = (heap.profile(), Tree::default(), Bytes(heap.live_bytes() as u64));
     let mut page = match heap {
         Heap::Snapshot(snapshot) => {
-            let mut page = details(snapshot, snapshot, snapshot);
+            let mut page = details(snapshot, Outside::of(snapshot), snapshot);
             page["subtitle"] = format!("A snapshot of {}", humantime::format_rfc3339_seconds(snapshot.date())).into();
             page["facts"] = facts(snapshot.stats().peak_bytes_in_use, snapshot, None);
             page
@@ -120,8 +135,9 @@ pub fn of_heap(name: &str, heap: &Heap) -> Value {
     page["title"] = name.into();
     page["verdict"] =
         json!({ "state": "unknown", "text": "One moment cannot show growth; a recording can", "suspects": [] });
+    let lines = tables::lines(heap.all_sites(), Rank::Live, live.0);
     page["views"] = json!([
-        view(&mut tree, "Live", format!("{live} live"), &profile, heap.all_sites(), Rank::Live, live.0),
+        view(&mut tree, "Live", format!("{live} live"), &profile, lines, Rank::Live, live.0),
         allocations_view(&mut tree, &profile, heap.all_sites(), heap.allocated_bytes()),
     ]);
     page["tree"] = tree.into_json();
@@ -140,13 +156,26 @@ fn facts(peak_bytes: u64, end: &Snapshot, most_resident: Option<u64>) -> Value {
     facts.into_iter().filter_map(|(name, value)| Some(json!([name, value?]))).collect()
 }
 
+/// What the page shows of the buffers outside the heap.
+struct Outside {
+    table: Option<Value>,
+    devices: Vec<DeviceTotal>,
+}
+
+impl Outside {
+    fn of(snapshot: &Snapshot) -> Self {
+        let devices = snapshot.devices().iter().filter(|total| total.external).cloned().collect();
+        Self { table: tables::tensors("Buffers outside the heap", snapshot.external().iter()), devices }
+    }
+}
+
 /// A peak snapshot has no external buffers, and only the last has the whole run's totals.
-fn details(peak: &Snapshot, running: &Snapshot, end: &Snapshot) -> Value {
+fn details(peak: &Snapshot, outside: Outside, end: &Snapshot) -> Value {
     let on_heap = peak.devices().iter().filter(|total| !total.external);
     let tables = [
         tables::tensors("Tensors", peak.buffers().iter()),
-        tables::tensors("Buffers outside the heap", running.external().iter()),
-        tables::devices(on_heap.chain(running.devices().iter().filter(|total| total.external))),
+        outside.table,
+        tables::devices(on_heap.chain(&outside.devices)),
         tables::tags(peak),
         tables::threads(end.threads()),
     ];

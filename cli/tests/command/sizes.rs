@@ -17,6 +17,7 @@ use crate::{block, cases, files, json};
 pub const CASES: &[Case] = cases![
     like_blocks_are_summed_and_the_leak_among_them_is_named,
     dead_stacks_are_folded_and_keep_their_total,
+    a_page_of_very_many_stacks_is_cut_short_and_keeps_their_bytes_and_line,
     the_folders_budget_removes_only_our_recordings_of_ended_processes,
     #[cfg(target_os = "linux")]
     an_unlocked_recording_stays_while_its_process_may_live,
@@ -72,6 +73,24 @@ fn dead_stacks_are_folded_and_keep_their_total() {
     assert!(document["version"] == 1 && document["stacks"].as_array().unwrap().len() <= 2100);
     let lines = Site::by_line(Snapshot::from_json(&bytes).unwrap().all_sites());
     assert_eq!(at_line(&lines, DEAD_LINE)[0].allocated_bytes().value, 10_000.0 * 65_536.0);
+}
+
+fn a_page_of_very_many_stacks_is_cut_short_and_keeps_their_bytes_and_line() {
+    (0..30_000).for_each(|path| descend(30, path));
+    let file = scratch("many-stacks").join("heap.json");
+    heaptally::snapshot().write_json(fs::File::create(&file).unwrap(), Symbols::Resolve).unwrap();
+    let page = output(&mut crate::heaptally("report -o -", &[&file])).ok().stdout;
+    let data = &page[page.find("application/json").unwrap()..];
+    let data: Value = serde_json::from_str(data.split_once('>').unwrap().1.split_once("</").unwrap().0).unwrap();
+    let numbers =
+        |list: &Value| Vec::from_iter(list.as_array().unwrap().iter().map(|it| it.as_u64().unwrap() as usize));
+    let (nodes, place) = (numbers(&data["tree"]["nodes"]), format!("sizes.rs:{DEAD_LINE}"));
+    let is_line = |node: &usize| data["tree"]["frames"][nodes[2 * node - 1]][1].as_str().unwrap().ends_with(&place);
+    let outwards = |node| std::iter::successors(Some(node), |&it| Some(it - nodes[2 * it - 2]).filter(|&it| it > 0));
+    let sizes = numbers(&data["views"][1]["sizes"]);
+    let bytes: usize = sizes.chunks(2).filter(|it| outwards(it[0]).any(|node| is_line(&node))).map(|it| it[1]).sum();
+    assert_eq!(bytes, 30_000 << 16);
+    assert!((250_000..320_000).contains(&(nodes.len() / 2)), "{} nodes", nodes.len() / 2);
 }
 
 fn the_folders_budget_removes_only_our_recordings_of_ended_processes() {

@@ -44,8 +44,8 @@ pub(super) struct Block {
 
 /// The keys of the nodes that a stack belongs to in the two call trees of `search`, from the root.
 pub(super) struct Paths {
-    pub(super) by_line: Vec<u64>,
-    pub(super) by_function: Vec<u64>,
+    pub(super) by_line: Box<[u64]>,
+    pub(super) by_function: Box<[u64]>,
 }
 
 pub(super) struct StackHistory {
@@ -116,7 +116,11 @@ impl StackHistory {
             cohort.blocks += blocks.value;
             self.cohorts.push(cohort);
         }
-        self.levels.extend((!buffers.is_empty()).then_some(level));
+        if !buffers.is_empty() {
+            // There may be hundreds of thousands of stacks, and few readings.
+            self.levels.reserve_exact(1);
+            self.levels.push(level);
+        }
     }
 }
 

@@ -8,6 +8,7 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
+use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::growth::{Finding, GrowthTests};
@@ -40,7 +41,7 @@ impl StackHistory {
                     .chain(stack.callers().take(MAX_DEPTH).map(|frame| frame.0.hash))
                     .chain([stack.id()])
                     .collect(),
-                by_function: stack.user_frames().into_iter().take(MAX_DEPTH).map(function_key).collect(),
+                by_function: stack.user_frames().iter().copied().take(MAX_DEPTH).map(function_key).collect(),
             }
         })
     }
@@ -51,6 +52,7 @@ impl StackHistory {
 }
 
 type Group<'a> = Vec<&'a StackHistory>;
+type ByKey<'a> = IndexMap<u64, Group<'a>, FixedState>;
 
 pub(super) struct Search<'a> {
     pub(super) tests: GrowthTests<'a>,
@@ -74,7 +76,7 @@ impl<'a> Search<'a> {
     }
 
     /// Searches the subtree of the node at `depth` that has these stacks. Returns those that are still in doubt.
-    fn visit(&mut self, group: Group<'a>, node: u64, depth: usize, path: fn(&Paths) -> &Vec<u64>) -> Group<'a> {
+    fn visit(&mut self, group: Group<'a>, node: u64, depth: usize, path: fn(&Paths) -> &[u64]) -> Group<'a> {
         let (mut rest, children) = split(group, &|stack| path(stack.paths()).get(depth).copied());
         let has_own_group = !rest.is_empty() || children.len() > 1;
         for (child, group) in children {
@@ -108,8 +110,8 @@ impl<'a> Search<'a> {
 }
 
 /// The stacks that have no key, and the others by key.
-fn split<'a>(group: Group<'a>, key: &dyn Fn(&StackHistory) -> Option<u64>) -> (Group<'a>, IndexMap<u64, Group<'a>>) {
-    let (mut without, mut by_key) = (Vec::new(), IndexMap::<u64, Group<'a>>::new());
+fn split<'a>(group: Group<'a>, key: &dyn Fn(&StackHistory) -> Option<u64>) -> (Group<'a>, ByKey<'a>) {
+    let (mut without, mut by_key) = (Vec::new(), ByKey::default());
     group
         .into_iter()
         .for_each(|stack| key(stack).map_or(&mut without, |key| by_key.entry(key).or_default()).push(stack));

@@ -32,6 +32,8 @@ fn share_calls(doc: &mut SnapshotDoc) {
     for buffer in doc.buffers.iter_mut().chain(&mut doc.external).chain(&mut doc.handles) {
         buffer.stack = new_index[buffer.stack];
     }
+    // A reader then visits the stacks mostly in their order, which makes it much faster.
+    sort_by(&mut doc.buffers, |a, b| b.size.cmp(&a.size).then(a.stack.cmp(&b.stack)));
     for index in (1..doc.stacks.len()).rev() {
         let [previous, stack] = &mut doc.stacks[index - 1..=index] else { continue };
         stack.shared = previous.calls.iter().rev().zip(stack.calls.iter().rev()).take_while(|(a, b)| a == b).count();

@@ -23,6 +23,8 @@ pub struct Trend {
     pub verdict: Verdict,
     /// A snapshot from the middle of the run, and the last one before the program began to exit.
     pub second_half: Option<(Snapshot, Snapshot)>,
+    /// The recording's last snapshot, if it is from after the program began to exit.
+    pub after_shutdown: Option<Snapshot>,
     /// For each snapshot that could not be read, why not.
     pub skipped: Vec<String>,
 }
@@ -92,7 +94,7 @@ impl Recording {
             {
                 verdict.outcome = Outcome::GrewUntilShutdown;
             }
-            Trend { verdict, second_half: middle.zip(latest), skipped }
+            Trend { verdict, second_half: middle.zip(latest), after_shutdown: at_exit, skipped }
         })
     }
 
