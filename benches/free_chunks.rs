@@ -4,8 +4,8 @@
 //! cargo bench --bench free_chunks
 //! ```
 //!
-//! One thread allocates from that heap and notes its slowest call, while another does one job over and over. The jobs
-//! take turns. Spinning shows what the machine itself adds, and `fragmentation()` what a walk of the chunks costs.
+//! One thread allocates from that heap and notes its slowest call, while another does one job over and over. The two have a
+//! core each, and the jobs take turns. Spinning shows what the machine itself adds, and `fragmentation()` what a walk of the chunks costs.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,14 +19,30 @@ static ALLOCATOR: Tally<std::alloc::System> = Tally::system();
 const CHUNKS: usize = 2_000_000;
 const ROUNDS: usize = 41;
 
+/// Keeps this thread, and those that it starts, on one core. Otherwise the scheduler's delays would look like stalls.
+fn stay_on(_core: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: all zeros is an empty set, and the pointer is to a local of the given size.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(_core, &mut set);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&set), &set), 0, "two cores are needed");
+    }
+}
+
 /// The slowest call while `job` runs three times.
 fn slowest_call(job: &(dyn Fn() + Sync)) -> Duration {
     let (is_done, mut slowest) = (AtomicBool::new(false), Duration::ZERO);
+    let started = std::sync::Barrier::new(2);
     std::thread::scope(|scope| {
+        stay_on(1);
         scope.spawn(|| {
+            started.wait();
             (0..3).for_each(|_| job());
             is_done.store(true, Ordering::Relaxed);
         });
+        stay_on(0);
+        started.wait();
         while !is_done.load(Ordering::Relaxed) {
             let before = Instant::now();
             // This size is too large for the thread's cache, so the call needs the arena's lock.

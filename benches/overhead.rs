@@ -37,11 +37,12 @@ const fn peer(name: &'static str, program: &'static str) -> Peer {
 const HEAPTRACK: &[(&str, &str)] =
     &[("LD_PRELOAD", "/usr/lib/heaptrack/libheaptrack_preload.so"), ("DUMP_HEAPTRACK_OUTPUT", "heaptrack.out")];
 
-const PEERS: [Peer; 11] = [
+const PEERS: [Peer; 12] = [
     peer("mimalloc", "mimalloc"),
     peer("heaptally", "tally"),
     Peer { variables: &[("HEAPTALLY_SAMPLE", "all")], ..peer("heaptally, Sampling::All", "tally") },
     Peer { variables: &[("HEAPTALLY_OUT", "recordings")], ..peer("heaptally, recording", "tally") },
+    Peer { variables: &[("MIMALLOC_PURGE_DELAY", "0")], ..peer("heaptally, no purge delay", "tally") },
     peer("system allocator", "system"),
     peer("cap over mimalloc", "cap"),
     peer("stats_alloc over mimalloc", "stats_alloc"),
@@ -54,11 +55,12 @@ const PEERS: [Peer; 11] = [
 struct Programs(PathBuf);
 
 impl Programs {
-    fn build() -> Self {
+    fn build(with_others: bool) -> Self {
         let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");
         let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/Cargo.toml");
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--release", "--manifest-path", manifest, "--target-dir"]).arg(&target);
+        cargo.args((!with_others).then_some("--no-default-features"));
         assert!(cargo.status().expect("cargo runs").success(), "the peers did not build");
         let _ = std::fs::remove_dir_all(target.join("release/recordings"));
         Self(target.join("release"))
@@ -188,12 +190,12 @@ fn main() {
         .map_or(7, |text| text.parse().expect("a number of rounds"));
     let chosen: Vec<&str> = WORKLOADS.into_iter().filter(|workload| has(workload)).collect();
     let workloads = if chosen.is_empty() { &WORKLOADS[..] } else { &chosen };
-    let programs = Programs::build();
+    let programs = Programs::build(!has("--only-us") && !has("--instructions"));
     if has("--instructions") {
         return compare_instructions(&programs, workloads);
     }
     assert!(has("--only-us") || Path::new(HEAPTRACK[0].1).exists(), "install heaptrack, or pass --only-us");
-    compare_times(&programs, if has("--only-us") { &PEERS[..4] } else { &PEERS }, workloads, rounds);
+    compare_times(&programs, if has("--only-us") { &PEERS[..5] } else { &PEERS }, workloads, rounds);
     if chosen.is_empty() {
         compare_heap_sizes(&programs, rounds.div_ceil(3));
         println!();
