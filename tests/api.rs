@@ -36,7 +36,9 @@ fn list_api() -> BTreeSet<String> {
     let _ = fs::remove_dir_all(json.with_extension(""));
     let mut doc = cargo("doc -p heaptally --lib --no-deps --all-features --locked");
     // Nothing is linked, so jemalloc need not be built.
-    output(doc.env("RUSTDOC", &rustdoc).env("JEMALLOC_OVERRIDE", "/unused/libjemalloc.a")).ok();
+    let jemalloc = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libjemalloc.a");
+    fs::write(&jemalloc, "").unwrap();
+    output(doc.env("RUSTDOC", &rustdoc).env("JEMALLOC_OVERRIDE", jemalloc)).ok();
 
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build().unwrap();
     // A type may gain an auto trait, and no stable program can name the two unstable ones.
