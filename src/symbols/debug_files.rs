@@ -154,17 +154,26 @@ impl Symbolizer for DebugFiles {
         }
         let lacking = |missing: Missing| vec![Symbol { missing: Some(missing), ..Symbol::default() }];
         let Some(Source { loader, bias }) = &self.sources[module] else { return lacking(Missing::File) };
-        let symbols = look_up(loader, address.wrapping_sub(*bias));
-        // Split debug information leaves only the line table in the binary. Without the rest, the line that it gives is
-        // that of whatever was inlined there, and the calls that lead to it are unknown.
-        let is_skeleton = |it: &Symbol| it.function.is_none() && it.file.as_ref().is_some_and(|it| it.ends_with(".rs"));
-        if symbols.last().is_some_and(is_skeleton) { lacking(Missing::SplitDebugInfo) } else { symbols }
+        let address = address.wrapping_sub(*bias);
+        let symbols = look_up(loader, address);
+        let is_misleading = symbols.last().is_some_and(|symbol| lacks_inlined_calls(loader, address, symbol));
+        if is_misleading { lacking(Missing::SplitDebugInfo) } else { symbols }
     }
 
     fn table_name(&mut self, module: Option<&Module>, address: u64) -> Option<String> {
         let Source { loader, bias } = self.sources.get(module?)?.as_ref()?;
         Some(addr2line::demangle_auto(loader.find_symbol(address.wrapping_sub(*bias))?.into(), None).into())
     }
+}
+
+/// Whether `symbol` is of inlined code, and the calls that lead to it are unknown. That happens when split debug
+/// information is missing, which leaves only the line table in the binary.
+fn lacks_inlined_calls(loader: &Loader, address: u64, symbol: &Symbol) -> bool {
+    // With line tables only, a function in which nothing is inlined has no name either. But its lines are all in its file.
+    let first_file = || loader.find_location(loader.find_symbol_info(address)?.address()).ok()??.file;
+    symbol.function.is_none()
+        && loader.get_section_range(b".debug_addr").is_some()
+        && symbol.file.as_deref().is_some_and(|file| file.ends_with(".rs") && Some(file) != first_file())
 }
 
 fn look_up(loader: &Loader, address: u64) -> Vec<Symbol> {

@@ -99,6 +99,13 @@ fn git_dependencies_cargo_vendor_and_cargo_install() {
 }
 
 #[test]
+fn with_line_tables_only_a_function_that_inlines_nothing_has_its_line() {
+    let profile = "[profile.dev.package.make-it]\ndebug = \"line-tables-only\"";
+    let printed = output(&mut with_dependency_in("no-inlining", "libs/make-it", profile).cargo("run")).ok().stdout;
+    assert!(printed.starts_with("Some(big (libs/make-it/src/lib.rs:2)"), "{printed}");
+}
+
+#[test]
 fn with_line_tables_only_closures_and_async_functions_have_their_names() {
     const NAMES: &str = "heaptally::install!();
 async fn handle() -> Vec<u8> {
@@ -132,6 +139,8 @@ fn copy_of(project: &Project, name: &str) -> Command {
 #[test]
 fn split_debug_information_gives_the_right_line_or_none() {
     let project = with_dependency_in("split", "vendor/make-it", "opt-level = 3\nsplit-debuginfo = \"packed\"");
+    // The standard library's code is inlined into `main`.
+    project.write("src/main.rs", &MAIN.replace("make_it::big()", "Vec::<u8>::with_capacity(1 << 20)"));
     assert_location(&mut project.cargo("run"), "main (src/main.rs:3)");
     let printed = assert_location(&mut copy_of(&project, "split"), "split::main)");
     assert!(printed.contains("`.dwp`") && !printed.contains("line-tables-only"), "{printed}");
