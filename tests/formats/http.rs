@@ -111,6 +111,8 @@ fn queries_are_answered_as_go_answers_them() {
     };
     assert_eq!(["heap", "heap?debug=1", "allocs?debug=0&gc=1"].map(largest), ["serve_a_leak"; 3]);
     assert!(largest("heap?seconds=1").ends_with("leak_slowly"));
+    let (head, body) = ask(address, b"POST /debug/pprof/symbol HTTP/1.1\r\nContent-Length: 3\r\n\r\n0x1").unwrap();
+    assert!(head.starts_with("HTTP/1.1 200 ") && body == b"num_symbols: 0\n", "{head}");
     assert!(get(address, "/debug/pprof/heap?debug=1").starts_with(b"heap profile: "));
     for query in ["seconds=0", "seconds=-1", "seconds=1s", "seconds=1&debug=1"] {
         let (head, _) = ask(address, format!("GET /debug/pprof/heap?{query} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
@@ -126,7 +128,8 @@ fn go_pprof_reads_a_delta_the_text_and_the_allocations() {
         ("heap", "Type: inuse_space", "formats::http::serve_a_leak"),
         ("allocs", "Type: alloc_space", "formats::http::serve_a_leak"),
         ("heap?seconds=1", "Duration: 1s", "formats::http::serve_a_leak::leak_slowly"),
-        ("heap?debug=1", "Type: inuse_space", ""),
+        ("heap?debug=1", "space", "serve_a_leak"),
+        ("heap?symbols=later", "Type: inuse_space", ""),
     ] {
         let mut pprof = Command::new("go");
         pprof.args(["tool", "pprof", "-top", &format!("http://{address}/debug/pprof/{path}")]);

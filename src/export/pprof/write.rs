@@ -43,7 +43,12 @@ fn message(profile: &Profile, framing: Framing) -> proto::Profile {
         mapping(&mut tables.mappings, &mut tables.strings, program);
     }
     let samples = profile.samples.iter().map(|sample| tables.sample(sample)).collect();
-    let Tables { mut strings, mappings, functions, locations, .. } = tables;
+    let Tables { mut strings, mut mappings, functions, locations, .. } = tables;
+    // The C library always has frames with no name. pprof would ask the server for those, and fail if that has no route
+    // for it.
+    if !functions.is_empty() {
+        mappings.values_mut().skip(1).for_each(|library| library.has_functions = true);
+    }
     proto::Profile {
         sample_types: SAMPLE_TYPES.map(|kind| strings.value_type(kind)).to_vec(),
         samples,

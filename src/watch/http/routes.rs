@@ -18,7 +18,7 @@ const BINARY: &str = "application/octet-stream";
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Response {
-    /// 200, 400 for a bad query, or 500 if heaptally is not the global allocator. The body of an error says why.
+    /// 200, 400 for a bad query, 404 for an unknown profile, or 500 if heaptally is not the global allocator. The body of an error says why.
     pub status: u16,
     /// The `Content-Type` header.
     pub content_type: &'static str,
@@ -86,6 +86,9 @@ fn profile(symbols: Symbols) -> Profile {
 /// - `debug=1` gives text.
 /// - `symbols=later` leaves the symbols out.
 ///
+/// `go tool pprof` posts the addresses that have no name to `/debug/pprof/symbol`, and gives up if that fails. So this
+/// function answers that path too, with no further names.
+///
 /// ```
 /// heaptally::install!();
 ///
@@ -109,6 +112,11 @@ pub(super) fn pprof_with(
     wait: &dyn Fn(Duration) -> Result<(), Response>,
 ) -> Response {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    match path.rsplit('/').next() {
+        Some("heap" | "allocs") => {}
+        Some("symbol") => return Response::text(200, "num_symbols: 0"),
+        _ => return Response::text(404, "the profiles are `heap` and `allocs`"),
+    }
     let value = |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
     let symbols = if value("symbols") == Some("later") { Symbols::Later } else { Symbols::Resolve };
     let is_text = value("debug").and_then(|level| level.parse::<i64>().ok()).is_some_and(|level| level != 0);

@@ -163,11 +163,10 @@ fn reply(guard: &RecursionGuard, client: &Client, bytes: &[u8]) -> Option<Vec<u8
 
 fn route(guard: &RecursionGuard, client: &Client, request: &httparse::Request<'_, '_>) -> Response {
     client.serve();
-    if !matches!(request.method, Some("GET" | "HEAD")) {
-        return Response::text(405, "only GET and HEAD are allowed");
-    }
     let target = request.path.unwrap_or_default();
     match target.split('?').next().unwrap_or_default() {
+        "/debug/pprof/symbol" => super::pprof(target),
+        _ if !matches!(request.method, Some("GET" | "HEAD")) => Response::text(405, "only GET and HEAD are allowed"),
         "/metrics" => {
             let headers = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("accept"));
             super::metrics(Some(&Vec::from_iter(headers.map(|header| String::from_utf8_lossy(header.value))).join(",")))
