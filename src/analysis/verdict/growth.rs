@@ -131,6 +131,12 @@ impl GrowthTests<'_> {
         rise.gain.variance = measured().map(|cohort| cohort.bytes.variance).sum();
         let in_window = |cohort: &&Cohort| cohort.born > rise.since && cohort.born <= end;
         let gain = |stack: &StackHistory| stack.cohorts.iter().filter(in_window).map(|it| it.bytes.value).sum();
+        // A few blocks from the very start of the stretch are start-up data that the leak happened to follow.
+        let early = rise.since + (end - rise.since) / 10.0;
+        let (start_up, rest): (Vec<&StackHistory>, Vec<&StackHistory>) =
+            group.iter().partition(|stack| stack.cohorts.iter().all(|it| it.born <= early && it.bytes.variance == 0.0));
+        let total = |stacks: &[&StackHistory]| -> f64 { stacks.iter().map(|stack| gain(stack)).sum() };
+        let group = if total(&start_up) < total(&rest) / 20.0 { rest } else { group };
         Finding::new(&group, rise, Evidence::Survivors { blocks_per_time: blocks }, &gain)
     }
 
