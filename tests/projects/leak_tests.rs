@@ -204,7 +204,7 @@ fn mistakes_are_compile_errors_that_point_at_them() {
 fn nextest_gives_the_same_verdicts() {
     output(Command::new("cargo-nextest").arg("--version")).ok();
     let ran = cargo("nextest run --test table --no-fail-fast --color never");
-    assert!(ran.stderr.contains("32 tests run: 20 passed") && ran.stderr.contains("12 failed"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("34 tests run: 22 passed") && ran.stderr.contains("12 failed"), "{}", ran.stderr);
     assert!(ran.stderr.lines().filter(|line| line.contains(" FAIL ")).all(|line| line.contains("leaks::")));
     assert!(ran.stderr.contains("// blame one_byte."));
 }
