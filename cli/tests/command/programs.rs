@@ -94,6 +94,7 @@ fn program_dumps() {
 /// Prints whether a tiny block is tracked.
 fn program_tells_its_sampling() {
     heaptally::set_sampling(heaptally::Sampling::Off);
-    let _kept = block!(7);
+    // A leak test's child leaves its main thread out.
+    let _kept = std::thread::spawn(|| block!(7)).join();
     print!("{}", heaptally::snapshot().buffers().iter().any(|buffer| buffer.size() == 7));
 }
