@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::frame::Call;
+use super::frame::{Call, Frame};
 use super::location::UserCrates;
 use super::origin::BuildPaths;
-use super::process::{self, Resolver};
+use super::process::{self, CapturedCalls};
 use super::stack::{Program, Stack};
 use crate::engine::RecursionGuard;
 
@@ -37,13 +37,13 @@ pub(crate) struct StackExporter<'a> {
     pub(crate) program: Arc<Program>,
     resolve: Resolve,
     /// Used if the symbols are left for later. It finds each address's module, and nothing more.
-    unresolved: Resolver<()>,
+    unresolved: CapturedCalls,
 }
 
 impl<'a> StackExporter<'a> {
     /// An exporter for the stacks of a `stored` program, or else for those of this process.
     pub(crate) fn new(guard: &'a RecursionGuard, stored: Option<Arc<Program>>, resolve: Resolve) -> Self {
-        let unresolved = Resolver::new(guard, ());
+        let unresolved = CapturedCalls::new(guard);
         let program = stored.unwrap_or_else(|| {
             let (paths, crates) = (BuildPaths::current(guard), UserCrates::current(guard));
             Arc::new(Program { paths, crates, modules: unresolved.modules.all() })
@@ -55,7 +55,7 @@ impl<'a> StackExporter<'a> {
     pub(crate) fn export(&mut self, stack: &Arc<Stack>) -> Arc<Stack> {
         let calls = match self.resolve {
             _ if stack.stored.is_some() => return stack.clone(),
-            None => self.unresolved.calls(self.guard, stack.addresses),
+            None => self.unresolved.get(self.guard, stack.addresses, &mut Frame::unresolved),
             Some(resolve) => resolve(self.guard, stack.addresses),
         };
         Stack::stored(&self.program, &Vec::from_iter(&calls))

@@ -48,7 +48,22 @@ pub(crate) struct FrameData {
     pub(super) is_allocator_entry: bool,
 }
 
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
 impl FrameData {
+    fn bare(address: u64, module: Option<&Arc<Module>>) -> Self {
+        let (symbol, file_prefix, inlined, hash, function_hash, is_allocator_entry) = Default::default();
+        let (module, origin) = (module.cloned(), Origin::Unknown);
+        Self { symbol, file_prefix, module, address, inlined, origin, hash, function_hash, is_allocator_entry }
+    }
+
+    fn into_frame(mut self) -> Frame {
+        self.hash = hash(self.key());
+        Frame(Arc::new(self))
+    }
+
     fn offset(&self) -> u64 {
         self.address.wrapping_sub(self.module.as_ref().map_or(0, |module| module.bias))
     }
@@ -72,26 +87,19 @@ impl Frame {
         let outermost = symbols.len() - 1;
         let frame = |(index, symbol): (usize, Symbol)| {
             let (origin, file_prefix) = classifier.classify(&symbol);
-            let (module, inlined) = (module.cloned(), index < outermost);
-            let (hasher, name) = (BuildHasherDefault::<DefaultHasher>::new(), symbol.function.as_deref());
-            let function_hash = hasher.hash_one((&symbol.file, name.map(shorten)));
+            let name = symbol.function.as_deref();
+            let function_hash = hash((&symbol.file, name.map(shorten)));
             let name = name.and_then(|name| name.rsplit("::").next());
             let is_allocator_entry = matches!(name, Some("__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc"));
-            let mut data = FrameData {
-                symbol,
-                file_prefix,
-                module,
-                address,
-                inlined,
-                origin,
-                hash: 0,
-                function_hash,
-                is_allocator_entry,
-            };
-            data.hash = hasher.hash_one(data.key());
-            Self(Arc::new(data))
+            let (inlined, bare) = (index < outermost, FrameData::bare(address, module));
+            FrameData { symbol, file_prefix, inlined, origin, function_hash, is_allocator_entry, ..bare }.into_frame()
         };
         symbols.into_iter().enumerate().map(frame).collect()
+    }
+
+    /// The call at `address`, with no symbol. A lean build needs only this, and so links no code that reads names.
+    pub(super) fn unresolved(address: u64, module: Option<&Arc<Module>>) -> Call {
+        Arc::new([FrameData::bare(address, module).into_frame()])
     }
 
     /// The function's full name, demangled.

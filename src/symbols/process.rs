@@ -21,7 +21,7 @@ static PROCESS: ArcSwapOption<Process> = ArcSwapOption::const_empty();
 
 struct Process {
     fork_depth: u64,
-    resolver: Mutex<Resolver<DebugInfo>>,
+    resolver: Mutex<Resolver>,
 }
 
 /// The memory that resolving has left allocated.
@@ -64,29 +64,35 @@ impl Symbolizer for DebugInfo {
 }
 
 /// Resolves the addresses that this process has captured.
-pub(super) struct Resolver<S> {
-    source: S,
+struct Resolver {
+    source: DebugInfo,
     resolved: Calls,
+    captured: CapturedCalls,
+}
+
+/// The call for each captured address, made once.
+pub(super) struct CapturedCalls {
     /// By the captured address, which has its module's tag.
     calls: HashMap<u64, Call>,
     pub(super) modules: Arc<Modules>,
 }
 
-impl<S: Symbolizer> Resolver<S> {
-    pub(super) fn new(guard: &RecursionGuard, source: S) -> Self {
-        let resolved = Calls::new(BuildPaths::current(guard));
-        Self { source, resolved, calls: HashMap::new(), modules: Modules::look(guard) }
+type MakeCall<'a> = &'a mut dyn FnMut(u64, Option<&Arc<Module>>) -> Call;
+
+impl CapturedCalls {
+    pub(super) fn new(guard: &RecursionGuard) -> Self {
+        Self { calls: HashMap::new(), modules: Modules::look(guard) }
     }
 
-    pub(super) fn calls(&mut self, guard: &RecursionGuard, addresses: &[u64]) -> Vec<Call> {
-        let Self { source, resolved, calls, modules } = self;
+    pub(super) fn get(&mut self, guard: &RecursionGuard, addresses: &[u64], make: MakeCall<'_>) -> Vec<Call> {
+        let Self { calls, modules } = self;
         let mut resolve = |address: u64| {
             // The address may be in a library that was loaded since the last look.
             if modules.find(address).0.is_none() {
                 *modules = Modules::look(guard);
             }
             let (module, call) = modules.find(address);
-            resolved.resolve(source, call, module)
+            make(call, module)
         };
         addresses.iter().map(|&address| calls.entry(address).or_insert_with(|| resolve(address)).clone()).collect()
     }
@@ -97,7 +103,7 @@ impl Process {
         PROCESS.load_full().filter(|process| process.fork_depth == engine::fork_depth())
     }
 
-    fn with<R>(&self, guard: &RecursionGuard, work: impl FnOnce(&mut Resolver<DebugInfo>) -> R) -> R {
+    fn with<R>(&self, guard: &RecursionGuard, work: impl FnOnce(&mut Resolver) -> R) -> R {
         let (before, result) = (guard.net_bytes(), work(&mut sys::lock(&self.resolver)));
         CACHE_BYTES.fetch_add(guard.net_bytes() - before, Ordering::Relaxed);
         result
@@ -107,13 +113,16 @@ impl Process {
 /// The calls for some return addresses, with their symbols.
 pub(super) fn resolve(guard: &RecursionGuard, addresses: &[u64]) -> Vec<Call> {
     let process = Process::existing().unwrap_or_else(|| {
-        let resolver = Resolver::new(guard, DebugInfo::new()).into();
+        let resolved = Calls::new(BuildPaths::current(guard));
+        let resolver = Resolver { source: DebugInfo::new(), resolved, captured: CapturedCalls::new(guard) }.into();
         let process = Arc::new(Process { fork_depth: engine::fork_depth(), resolver });
         PROCESS.store(Some(process.clone()));
         CACHE_BYTES.store(0, Ordering::Relaxed);
         process
     });
-    let calls = process.with(guard, |resolver| resolver.calls(guard, addresses));
+    let calls = process.with(guard, |Resolver { source, resolved, captured }| {
+        captured.get(guard, addresses, &mut |address, module| resolved.resolve(source, address, module))
+    });
     CACHE_BYTES.fetch_sub(size_of_val(&*calls) as i64, Ordering::Relaxed);
     calls
 }
