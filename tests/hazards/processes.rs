@@ -15,7 +15,8 @@ fn a_child_forked_under_load_allocates_and_looks() {
     let short_threads = || std::thread::spawn(heaptally::stats).join().map(drop).unwrap();
     show_heap();
     under_load(&[&churn, &churn, &show_heap, &short_threads], || {
-        for _ in 0..20 {
+        // Each child loads debug information anew, which takes seconds under an emulator.
+        for _ in 0..if std::env::var_os("TEST_RUNNER").is_some() { 3 } else { 20 } {
             // SAFETY: the child uses only what is meant to survive a fork, and leaves by `_exit`.
             let child = unsafe { libc::fork() };
             if child == 0 {
