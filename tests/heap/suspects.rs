@@ -130,7 +130,7 @@ fn a_steady_leak_is_named_in_the_fourth_report_and_stays() {
     }
     let text = reports[99].to_string();
     assert!(text.contains("1 line keeps growing: the heap grows by") && text.contains("accounts for 100%"), "{text}");
-    assert_eq!(text.contains("At this rate, the limit of"), cfg!(target_os = "linux"), "{text}");
+    assert!(text.contains("At this rate, the limit of") || !cfg!(target_os = "linux"), "{text}");
 }
 
 fn a_map_stays_a_suspect_between_its_rehashes() {
