@@ -27,9 +27,18 @@ fn no_part_is_printed_above_the_whole() {
 fn the_peak_snapshot_follows_many_small_threads() {
     const THREADS: usize = 200;
     let barrier = Barrier::new(THREADS + 1);
+    // A block that is larger than any before takes the cold path, and adds to the total.
+    drop(block!(20_000));
     std::thread::scope(|scope| {
         for _ in 0..THREADS {
-            scope.spawn(|| (barrier.wait(), block!(20_000), barrier.wait(), barrier.wait()).0);
+            scope.spawn(|| {
+                // So does a thread's first call after another thread has started.
+                barrier.wait();
+                drop(block!(1));
+                let _kept = block!(20_000);
+                barrier.wait();
+                barrier.wait();
+            });
         }
         barrier.wait();
         barrier.wait();
