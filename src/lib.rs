@@ -7,6 +7,8 @@ mod allocator;
 mod analysis;
 mod capture;
 mod check;
+#[cfg(all(target_os = "linux", not(miri), feature = "control"))]
+pub mod control;
 mod engine;
 mod error;
 pub mod export;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use heaptally::export::recording::{Recording, SERIES};
+use heaptally::export::recording::{Owners, Recording, SERIES};
 use heaptally::export::{Profile, Symbols};
 use heaptally::{Site, Snapshot};
 
@@ -13,7 +13,7 @@ use crate::output::note;
 use crate::recording::{self, Moment};
 use crate::symbols::{self, Store};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Sources {
     /// The program, a library or a split debug file to take symbols from, if it is no longer
     /// where it ran. Its build id must be the recorded one. May be given more than once
@@ -33,6 +33,20 @@ pub enum Input {
 pub enum Heap {
     Snapshot(Box<Snapshot>),
     Profile(Profile),
+}
+
+/// The process id that an argument is, if it is a number.
+pub fn as_pid(argument: &Path) -> Option<u32> {
+    argument.to_str()?.trim().parse().ok()
+}
+
+/// The answer about owners in a file, if it is one.
+pub fn read_answer(path: &Path) -> Result<Option<Owners>> {
+    let bytes = if path.is_file() { fs::read(path).unwrap_or_default() } else { Vec::new() };
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    // We write the format first, and so does every tool that keeps the order of keys.
+    let is_answer = String::from_utf8_lossy(&text[..text.len().min(200)]).contains("\"heaptally-owners\"");
+    is_answer.then(|| Owners::from_json(text).with_context(|| format!("cannot read {}", path.display()))).transpose()
 }
 
 impl Sources {
@@ -59,7 +73,7 @@ impl Sources {
         read.map(Input::Heap).with_context(|| format!("cannot read {} as a snapshot or a heap profile", path.display()))
     }
 
-    fn choose(&self, folder: &Path, symbols: &mut Store) -> Result<Recording> {
+    pub fn choose(&self, folder: &Path, symbols: &mut Store) -> Result<Recording> {
         let opened = match folder.join(SERIES).is_file() {
             true => vec![Ok(Recording::open(folder)?)],
             false => recording::all_in(folder)?.iter().map(Recording::open).collect(),

@@ -2,16 +2,22 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+mod ask;
 mod diff;
 mod dump;
 mod export;
 mod input;
 mod output;
+#[cfg(target_os = "linux")]
+mod process;
 mod recording;
 mod report;
 mod run;
 mod symbols;
 mod top;
+#[cfg(target_os = "linux")]
+mod watcher;
 
 use std::io;
 use std::process::ExitCode;
@@ -21,6 +27,7 @@ use clap::{Parser, Subcommand};
 const EXAMPLES: &str = "\
 Examples:
   heaptally run -- target/release/app     Record a program, and print a summary
+  heaptally owners 41230                  Ask a running program who holds its memory
   heaptally report heaptally-out          Write the newest recording there as one HTML page
   heaptally top --at end heaptally-out    List the lines that hold memory at its end
   heaptally diff old.pb.gz new.pb.gz      Compare two heap profiles";
@@ -50,6 +57,9 @@ enum Command {
     Export(export::Arguments),
     /// Print an ND4J UI log or TensorFlow MemAllocatorStats as JSON
     Dump(dump::Arguments),
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    Ask(ask::Command),
 }
 
 fn main() -> ExitCode {
@@ -61,6 +71,8 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report::run(&arguments).map(done),
         Command::Export(arguments) => export::run(&arguments).map(done),
         Command::Dump(arguments) => dump::run(&arguments).map(done),
+        #[cfg(target_os = "linux")]
+        Command::Ask(command) => ask::run(&command).map(done),
     };
     result.unwrap_or_else(|error| {
         // The reader had enough, as `head` does.

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
-use heaptally::export::recording::Recording;
+use heaptally::export::recording::{Owners, Recording};
 use heaptally::text::Escaped;
 use serde_json::Value;
 
@@ -33,6 +33,10 @@ pub fn print(text: impl Display) -> Result<()> {
 pub fn print_json(format: &str, mut object: Value) -> Result<()> {
     (object["format"], object["version"]) = (format.into(), 1.into());
     print(format_args!("{object:#}"))
+}
+
+pub fn print_answer(answer: &Owners, count: usize, as_json: bool) -> Result<()> {
+    if as_json { Ok(answer.write_json(io::stdout().lock())?) } else { print(format_args!("{answer:.count$}")) }
 }
 
 /// Writes `bytes` to `path`, unless that is the `input` or one of its files. `-` is standard output.

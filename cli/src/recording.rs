@@ -5,9 +5,9 @@ use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use heaptally::Snapshot;
-use heaptally::export::recording::{Reason, Recording, SERIES, Scan, SnapshotFile, Trend};
+use heaptally::export::recording::{Owners, Reason, Recording, SERIES, Scan, SnapshotFile, Trend};
 use heaptally::text::{Bytes, Elapsed, Escaped};
+use heaptally::{Snapshot, Suspect};
 
 use crate::output::note_skipped;
 use crate::symbols::Store;
@@ -83,6 +83,22 @@ pub fn titled_scans(recording: &Recording) -> Vec<(String, Scan)> {
         (format!("Who keeps it alive, {when}{}", if scan.is_largest { ", in the largest scan" } else { "" }), scan)
     };
     recording.scans().filter_map(|scan| if_whole(scan.map(Some))).map(with_title).collect()
+}
+
+/// The stored answers about owners, oldest first. A damaged one is left out, with a note.
+pub fn answers(recording: &Recording) -> Vec<Owners> {
+    recording.owners().filter_map(|answer| if_whole(answer.map(Some))).collect()
+}
+
+/// The newest answer that knows a suspect's blocks says who holds them.
+pub fn holder_of(answers: &[Owners], suspect: &Suspect) -> Option<String> {
+    answers.iter().rev().find_map(|answer| answer.holder_of(suspect))
+}
+
+/// The newest answer with its title.
+pub fn titled_answer(recording: &Recording, answers: &[Owners]) -> Option<(String, Scan)> {
+    let scan = recording.scan_of(answers.last()?);
+    Some((format!("Who holds it, {} into the run", Elapsed(Duration::from_millis(scan.ms))), scan))
 }
 
 /// What became of the process, as words that follow "it".

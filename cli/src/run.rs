@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use heaptally::Sampling;
 use heaptally::export::recording::Recording;
 
 use crate::output::note;
@@ -34,15 +35,26 @@ pub struct Arguments {
     /// Also record who keeps the memory alive. This tracks every block, and is several times slower
     #[arg(long)]
     retainers: bool,
+    /// Ask who holds the memory when a line keeps growing, and again each time that memory doubles
+    #[cfg(target_os = "linux")]
+    #[arg(long)]
+    owners: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
+pub fn parse_sampling(text: &str) -> Result<Sampling, &'static str> {
+    match (&*text.trim().to_ascii_lowercase(), text.parse()) {
+        ("all", _) => Ok(Sampling::All),
+        ("off", _) => Ok(Sampling::Off),
+        (_, Ok(heaptally::Limit::Bytes(bytes))) => Ok(Sampling::Every(bytes)),
+        _ => Err("expected `all`, `off`, or a size such as `64KiB`"),
+    }
+}
+
 fn checked_sampling(text: &str) -> Result<String, &'static str> {
-    let is_size = matches!(text.parse(), Ok(heaptally::Limit::Bytes(_)));
-    let is_valid = is_size || ["all", "off"].contains(&&*text.to_ascii_lowercase());
-    is_valid.then(|| text.to_owned()).ok_or("expected `all`, `off`, or a size such as `64KiB`")
+    parse_sampling(text).map(|_| text.to_owned())
 }
 
 fn checked_limit(text: &str) -> io::Result<String> {
@@ -65,7 +77,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     command.envs(settings.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
     command.envs(arguments.retainers.then_some(("HEAPTALLY_RETAINERS", "1")));
 
+    #[cfg(target_os = "linux")]
+    let watcher = arguments.owners.then(|| crate::watcher::Watcher::start(out.clone(), before.clone()));
     let status = process::run(&mut command);
+    #[cfg(target_os = "linux")]
+    watcher.into_iter().for_each(crate::watcher::Watcher::stop);
     match &status {
         Ok(status) => summarise(out, &before, program, *status).unwrap_or_else(|error| note(format_args!("{error:#}"))),
         Err(error) => note(format_args!("cannot run {}: {error}", program.display())),

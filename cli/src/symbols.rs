@@ -39,8 +39,13 @@ fn ask_debuginfod(module: &Module) -> Option<PathBuf> {
 
 impl Files {
     /// Also looks in the executable of a process that may still run. That opens even after a new build has replaced it.
+    /// And looks among that process's own files, which differ from ours if it is in a container.
     pub fn add_process(&mut self, pid: u32) {
         self.0.add_fallback(move |module| module.build_id.as_ref().map(|_| format!("/proc/{pid}/exe").into()));
+        for ending in ["", ".debug"] {
+            let in_container = move |module: &Module| format!("/proc/{pid}/root{}{ending}", module.path).into();
+            self.0.add_fallback(move |module| module.build_id.as_ref().map(|_| in_container(module)));
+        }
     }
 
     /// Fails if a file given with `--binary` matched none of the modules that needed symbols.
@@ -60,5 +65,9 @@ impl Symbolizer for Files {
 
     fn table_name(&mut self, module: Option<&Module>, address: u64) -> Option<String> {
         self.0.table_name(module, address)
+    }
+
+    fn debug_file(&mut self, module: &Module) -> Option<PathBuf> {
+        self.0.debug_file(module)
     }
 }

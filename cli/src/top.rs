@@ -6,16 +6,18 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use heaptally::export::recording::{Recording, Trend};
 use heaptally::text::{Bytes, Count, Elapsed, EstimatedBytes, Lines, SiteLocation};
-use heaptally::{Outcome, Sampling, Site, Snapshot};
+use heaptally::{Outcome, Sampling, Site, Snapshot, Verdict};
 use serde_json::{Value, json};
 
-use crate::input::{Heap, Input, Sources};
+use crate::input::{Heap, Input, Sources, as_pid, read_answer};
 use crate::output;
 use crate::recording::{self, Moment};
+use crate::symbols::Store;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A recording, a folder of recordings, a snapshot or a pprof heap profile
+    /// A recording, a folder of recordings, a snapshot, a pprof heap profile, or the id of a running process
+    #[arg(value_name = "PATH|PID")]
     path: PathBuf,
     /// Which moment of a recording [default: peak, or end with `--by allocated`]
     #[arg(long, value_enum)]
@@ -27,6 +29,9 @@ pub struct Arguments {
     listing: Listing,
     #[command(flatten)]
     sources: Sources,
+    /// With a pid: go ahead though the process has a seccomp filter
+    #[arg(long)]
+    force: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -86,10 +91,15 @@ pub fn ranked(mut sites: Vec<Site>, by: Rank) -> Vec<Site> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { path, at, by, listing, sources } = arguments;
+    let Arguments { path, at, by, listing, sources, force } = arguments;
     let at = at.unwrap_or(if *by == Rank::Live { Moment::Peak } else { Moment::End });
     let symbols = &mut sources.symbols()?;
-    let (heap, run) = match sources.open(path, symbols)? {
+    if let Some(answer) = read_answer(path)? {
+        return output::print_answer(&answer, listing.count, listing.json);
+    }
+    let pid = as_pid(path).filter(|_| !path.exists());
+    let input = if let Some(pid) = pid { of_process(pid, *force, symbols)? } else { sources.open(path, symbols)? };
+    let (heap, run) = match input {
         Input::Recording(it) => {
             (recording::snapshot_at(&it, at, symbols)?.into(), Some((recording::trend(&it, symbols), it)))
         }
@@ -97,10 +107,18 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     symbols.symbolizer.check()?;
     let run = run.as_ref().map(|(trend, recording)| (recording, trend));
+    let whole_life = match &heap {
+        Heap::Snapshot(snapshot) if pid.is_some() => Some(snapshot.verdict()),
+        _ => None,
+    };
     if !listing.json {
+        pid.zip(whole_life)
+            .map(|(pid, verdict)| output::print(whole_life_summary(pid, &verdict, listing)))
+            .transpose()?;
         return output::print(summary(&heap, run, *by, listing));
     }
     let recording = run.map(|(recording, trend)| {
+        let answers = recording::answers(recording);
         json!({
             "path": recording.path.to_string_lossy(),
             "program": recording.header.program,
@@ -113,10 +131,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "growth_outside_heap": trend.verdict.outside_heap.map(|growth| growth.bytes_per_second),
             "verdict": trend.verdict,
             "retainers": Vec::from_iter(recording::titled_scans(recording).into_iter().map(|(_, scan)| scan)),
+            "owners": answers.last(),
+            "held_by": Vec::from_iter(trend.verdict.suspects.iter().map(|it| recording::holder_of(&answers, it))),
         })
     });
-    let suspects =
-        run.map(|(_, trend)| &trend.verdict).filter(|it| it.outcome != Outcome::TooEarly).map(|it| &it.suspects);
+    let suspects = run
+        .map(|(_, trend)| &trend.verdict)
+        .or(whole_life.as_ref())
+        .filter(|it| it.outcome != Outcome::TooEarly)
+        .map(|it| &it.suspects);
     let sites = listing.json(&ranked(listing.group(heap.all_sites()), *by));
     let live_bytes = heap.live_bytes() as i64;
     output::print_json(
@@ -125,11 +148,46 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     )
 }
 
+#[cfg(target_os = "linux")]
+fn of_process(pid: u32, force: bool, symbols: &mut Store) -> Result<Input> {
+    Ok(Input::Heap(crate::process::by_pid(pid, force, symbols)?.snapshot(symbols)?.into()))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn of_process(pid: u32, _: bool, _: &mut Store) -> Result<Input> {
+    anyhow::bail!("there is no file {pid}, and a process can be asked only on Linux")
+}
+
+fn whole_life_summary(pid: u32, verdict: &Verdict, listing: &Listing) -> String {
+    let out = &mut Lines::default();
+    writeln!(out, "Process {pid}, judged by the ages of its live blocks\n");
+    if verdict.suspects.is_empty() {
+        let more =
+            format!("A single buffer that grows, or a queue, shows only in a recording: `heaptally attach {pid}`");
+        writeln!(out, "No line's blocks keep piling up. {more}");
+    } else {
+        writeln!(out, "{verdict}");
+        verdict.suspects.iter().take(listing.count).for_each(|suspect| writeln!(out, "  {suspect}"));
+        writeln!(out, "To see who holds it: heaptally owners {pid}");
+    }
+    format!("{out}\n")
+}
+
 pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing: &Listing) -> String {
     let (out, mut when) = (&mut Lines::default(), String::new());
+    let answers = run.map(|(recording, _)| recording::answers(recording)).unwrap_or_default();
     if let Some((recording, trend)) = run {
         writeln!(out, "{}\n\n{}", recording::headline(recording), trend.verdict);
-        trend.verdict.suspects.iter().take(listing.count).for_each(|suspect| writeln!(out, "  {suspect}"));
+        for suspect in trend.verdict.suspects.iter().take(listing.count) {
+            writeln!(out, "  {suspect}");
+            recording::holder_of(&answers, suspect).inspect(|holder| writeln!(out, "      held by {holder}"));
+        }
+        let has_holders = !answers.is_empty() || recording.scans().next().is_some();
+        if cfg!(target_os = "linux") && !has_holders && trend.verdict.suspects.iter().any(|it| !it.is_external()) {
+            let is_running = recording.is_running() == Some(true) && !recording.has_exited();
+            let how = if is_running { format!("owners {}", recording.header.pid) } else { "run --owners".to_owned() };
+            writeln!(out, "To see who holds it: heaptally {how}");
+        }
         writeln!(out);
     }
     if let Heap::Snapshot(snapshot) = heap {
@@ -165,7 +223,10 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
     {
         writeln!(out, "  a heap this small has few sampled blocks; `run --sample all` tracks every one");
     }
-    for (title, scan) in run.iter().flat_map(|(recording, _)| recording::titled_scans(recording)) {
+    let answer = run.and_then(|(recording, _)| recording::titled_answer(recording, &answers));
+    for (title, scan) in
+        answer.into_iter().chain(run.iter().flat_map(|(recording, _)| recording::titled_scans(recording)))
+    {
         writeln!(out, "\n{title}\n{scan:.*}", listing.count);
     }
     out.to_string()

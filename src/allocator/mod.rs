@@ -9,6 +9,8 @@ pub(crate) mod install;
 mod jemalloc;
 #[cfg(all(feature = "mimalloc", not(miri)))]
 mod mimalloc;
+#[cfg(all(feature = "mimalloc", feature = "record-lean", target_os = "linux", not(miri)))]
+mod mimalloc_blocks;
 mod tally;
 
 pub use backend::{Backend, Held};

@@ -68,11 +68,16 @@ pub fn reset_peak() {
 /// # }
 /// ```
 pub fn set_sampling(sampling: Sampling) {
-    REGISTRY.set_rate(match sampling {
+    REGISTRY.set_rate(rate_of(sampling));
+}
+
+/// A sampling mode as the engine keeps it.
+pub(crate) fn rate_of(sampling: Sampling) -> u64 {
+    match sampling {
         Sampling::Every(bytes) => bytes,
         Sampling::All => sampler::ALL,
         Sampling::Off => sampler::OFF,
-    });
+    }
 }
 
 /// The current sampling mode.

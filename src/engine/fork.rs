@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::live_block::TABLE;
 use super::lock::Lock;
+use super::mailbox::MAILBOX;
 use super::registry::REGISTRY;
 use super::{arena, quarantine, thread_state};
 use crate::sys::{self, ThreadName};
@@ -95,6 +96,7 @@ fn unlock_all(in_child: bool) {
 extern "C" fn in_child() {
     DEPTH.fetch_add(1, Relaxed);
     BETWEEN_FORKS.store(0, SeqCst);
+    MAILBOX.request.store(0, Relaxed);
     unlock_all(true);
     TABLE.peak.with(|peak| peak.readers = 0);
     quarantine::STATE.with(|state| state.sweeper = None);

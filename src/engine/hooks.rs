@@ -16,7 +16,7 @@ use super::table::Entry;
 use super::thread_state::{self, ThreadState};
 use super::totals::Event;
 use super::unwind::Boundary;
-use super::{early, track};
+use super::{early, mailbox, track};
 use crate::sys;
 
 /// Accounts for a new block. `is_counted` says whether the hot path has already updated the counters.
@@ -50,6 +50,18 @@ fn on_new_block(address: usize, size: usize, event: Event, label: Option<Arc<Lab
     // The total is read again, because other threads may have freed much while this one walked its stack.
     if outcome.total > TABLE.bytes_at_peak() {
         TABLE.raise_peak(outcome.total.min(REGISTRY.totals.total()), time.unwrap_or_else(sys::now));
+    }
+    if mailbox::has_request() {
+        answer_mailbox();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn answer_mailbox() {
+    // Starting a thread takes some stack. Without that, another call or thread answers.
+    if sys::has_room_below(std::ptr::from_ref(&std::hint::black_box(0_u8)).addr(), 8 << 10) {
+        super::guard::guarded(|_| mailbox::take_request());
     }
 }
 

@@ -18,6 +18,8 @@ mod internal;
 mod label;
 mod live_block;
 mod lock;
+#[cfg_attr(not(all(target_os = "linux", feature = "control")), allow(dead_code))]
+pub(crate) mod mailbox;
 pub(crate) mod quarantine;
 mod registry;
 pub(crate) mod sampler;

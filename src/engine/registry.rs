@@ -141,9 +141,11 @@ impl<Name: Copy + PartialEq> Registry<Name> {
         self.change_setting(|| _ = self.totals.forced.fetch_add(if start { 1 } else { usize::MAX }, Relaxed));
     }
 
-    /// Sets the sampling rate. Every thread obeys it from its next call on.
-    pub(crate) fn set_rate(&self, rate: u64) {
-        self.change_setting(|| self.totals.rate.store(rate, Relaxed));
+    /// Sets the sampling rate. Every thread obeys it from its next call on. Returns the rate that was set before.
+    pub(crate) fn set_rate(&self, rate: u64) -> u64 {
+        let mut before = rate;
+        self.change_setting(|| before = self.totals.rate.swap(rate, Relaxed));
+        before
     }
 
     fn change_setting(&self, change: impl FnOnce()) {

@@ -7,6 +7,7 @@
 use std::cell::Cell;
 
 use super::live_block::Context;
+use super::mailbox;
 use super::registry::REGISTRY;
 use super::slot::{Slot, ThreadAddresses};
 use super::stacks::StackNode;
@@ -106,6 +107,7 @@ impl ThreadState {
         let slot = REGISTRY.claim(self.id.get(), self.seed(), || sys::at_thread_exit(release));
         if let Some(slot) = slot {
             slot.cold.with(|cold| cold.addresses = self.addresses());
+            mailbox::list_slot(slot);
         }
         self.stage.set(slot.map_or(Stage::Sharing, Stage::Running));
         self.set_guarded(was_guarded);

@@ -14,8 +14,8 @@ use crate::model::{Buffer, Site, number};
 /// How many blocks one entry of `Blocks::index` covers.
 const RUN: usize = 32;
 
-/// The tracked blocks, in order of address. A block's position is its node in the graph.
-pub(super) struct Blocks {
+/// Blocks in order of address. A block's position is its node in the graph.
+pub(crate) struct Blocks {
     starts: Vec<usize>,
     /// Every `RUN`th start. A search looks here first, because this array stays in the processor's cache when
     /// `starts` does not.
@@ -38,9 +38,14 @@ impl Blocks {
             all.push((block.address as usize, block.size as usize, site as u32));
         });
         all.sort_unstable_by_key(|&(address, ..)| address);
-        let (starts, sizes, kind_of): (Vec<usize>, _, _) = all.into_iter().collect();
+        let (starts, sizes, kind_of) = all.into_iter().collect();
+        (Self { kind_of, ..Self::new(starts, sizes) }, sites.into_values().collect())
+    }
+
+    /// Blocks that have no kinds. They must be in order of address.
+    pub(crate) fn new(starts: Vec<usize>, sizes: Vec<usize>) -> Self {
         let index = starts.iter().copied().step_by(RUN).collect();
-        (Self { index, starts, sizes, kind_of, kinds: Vec::new() }, sites.into_values().collect())
+        Self { index, starts, sizes, kind_of: Vec::new(), kinds: Vec::new() }
     }
 
     pub(super) fn len(&self) -> usize {

@@ -5,6 +5,8 @@
 
 use std::collections::HashMap;
 
+use foldhash::fast::FixedState;
+
 use super::blocks::Blocks;
 use super::graph::{NONE, Node};
 use crate::engine::Amount;
@@ -12,6 +14,8 @@ use crate::model::largest_first;
 
 /// Blocks below this depth join the group above them.
 const MAX_DEPTH: u32 = 64;
+/// So do all blocks that would need a new group once there are this many. Types that hold each other have very many paths.
+const MAX_GROUPS: usize = 200_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Member {
@@ -34,40 +38,60 @@ pub(super) struct Group {
     pub(super) children: Vec<u32>,
 }
 
-pub(super) struct Folded<'a> {
-    blocks: &'a Blocks,
+#[derive(Default)]
+pub(super) struct Folded {
     /// A parent comes before its children.
     pub(super) groups: Vec<Group>,
     /// Each node's group.
     pub(super) group_of: Vec<u32>,
     /// The group for each parent group and member that has been seen.
-    known: HashMap<(u32, Member), u32>,
+    known: HashMap<(u32, Member), u32, FixedState>,
 }
 
-impl<'a> Folded<'a> {
-    pub(super) fn new(blocks: &'a Blocks, nodes: usize) -> Self {
-        Self { blocks, groups: Vec::new(), group_of: vec![NONE; nodes], known: HashMap::new() }
+impl Folded {
+    pub(super) fn new(nodes: usize) -> Self {
+        Self { group_of: vec![NONE; nodes], ..Self::default() }
     }
 
-    /// Adds `node` as a child of `above`, which has been added before or is `NONE`.
-    pub(super) fn add(&mut self, node: Node, above: Node) {
-        let index = node as usize;
-        let kind = self.blocks.kind_of.get(index).copied();
-        let member = kind.map_or_else(|| Member::RootNode(index - self.blocks.len()), Member::Kind);
-        let (parent, groups) = (self.group_of.get(above as usize).copied().unwrap_or(NONE), &mut self.groups);
-        let group = *self.known.entry((parent, member)).or_insert_with(|| {
+    /// The group for `member` below `parent`, which may be `NONE`.
+    pub(super) fn child(&mut self, parent: u32, member: Member) -> u32 {
+        let groups = &mut self.groups;
+        *self.known.entry((parent, member)).or_insert_with(|| {
             let depth = groups.get(parent as usize).map_or(0, |parent| parent.depth + 1);
             let same_kind = ancestors(groups, parent).find(|&group| groups[group as usize].member == member);
-            same_kind.or((depth > MAX_DEPTH).then_some(parent)).unwrap_or_else(|| {
+            let is_full = depth > MAX_DEPTH || depth > 2 && groups.len() >= MAX_GROUPS;
+            same_kind.or(is_full.then_some(parent)).unwrap_or_else(|| {
                 let (own, total, children) = Default::default();
-                groups.push(Group { member, parent, depth, node, own, total, children });
+                groups.push(Group { member, parent, depth, node: NONE, own, total, children });
                 groups.len() as u32 - 1
             })
-        });
-        self.group_of[index] = group;
-        if let Some(&size) = self.blocks.sizes.get(index) {
-            groups[group as usize].own += Amount::exact(size as f64, 1.0);
+        })
+    }
+
+    /// Puts a node in a group. Only a block has a size.
+    pub(super) fn place(&mut self, node: Node, group: u32, size: Option<usize>) {
+        self.group_of[node as usize] = group;
+        let group = &mut self.groups[group as usize];
+        group.node = if group.node == NONE { node } else { group.node };
+        size.inspect(|&size| group.own += Amount::exact(size as f64, 1.0));
+    }
+
+    /// Adds `node` by its kind, as a child of `above`, which has been added before or is `NONE`.
+    pub(super) fn add(&mut self, blocks: &Blocks, node: Node, above: Node) {
+        let kind = blocks.kind_of.get(node as usize).copied();
+        let member = kind.map_or_else(|| Member::RootNode(node as usize - blocks.len()), Member::Kind);
+        let group = self.child(self.group_of.get(above as usize).copied().unwrap_or(NONE), member);
+        self.place(node, group, blocks.sizes.get(node as usize).copied());
+    }
+
+    /// The lowest group that both are in or below, or `NONE`.
+    #[cfg(all(target_os = "linux", not(miri)))]
+    pub(super) fn common_ancestor(&self, mut a: u32, mut b: u32) -> u32 {
+        while a != b && a != NONE && b != NONE {
+            // A parent comes before its children.
+            (a, b) = (a.min(b), self.groups[a.max(b) as usize].parent);
         }
+        if a == b { a } else { NONE }
     }
 
     /// Fills in the totals and the children.

@@ -161,11 +161,20 @@ impl Chain {
 pub struct Holder {
     pub(super) name: Arc<str>,
     pub(super) location: Option<Frame>,
+    pub(super) field: Option<Field>,
+}
+
+/// What the debug information says that some blocks belong to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Field {
+    /// A variable has none here, since a root's holder names it.
+    pub(super) name: Option<Arc<str>>,
+    pub(super) type_name: Arc<str>,
 }
 
 impl Holder {
     pub(super) fn root(name: impl Into<Arc<str>>) -> Self {
-        Self { name: name.into(), location: None }
+        Self { name: name.into(), location: None, field: None }
     }
 
     /// Such as `static CACHE`, `stack of main`, `table`, `Arc<Entry>` or `tensor "kv"`.
@@ -176,5 +185,15 @@ impl Holder {
     /// The line that allocated the blocks. A root has none.
     pub fn location(&self) -> Option<&Frame> {
         self.location.as_ref()
+    }
+
+    /// The innermost of the user's fields that holds the blocks, such as `Cache.entries`. It takes `debug = 2`.
+    pub fn field(&self) -> Option<&str> {
+        self.field.as_ref()?.name.as_deref()
+    }
+
+    /// The type of that field, or else of the variable that holds the blocks, such as `HashMap<u64, Entry>`.
+    pub fn type_name(&self) -> Option<&str> {
+        Some(&self.field.as_ref()?.type_name)
     }
 }

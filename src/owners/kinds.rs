@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::found::Holder;
+use super::found::{Field, Holder};
 use crate::model::{Site, number};
 use crate::symbols::{Frame, Origin};
 
@@ -26,6 +26,7 @@ const CONTAINERS: [(&str, &str); 14] = [
 ];
 
 /// The blocks that fold into one row: those from one line that have the same name.
+#[derive(Clone)]
 pub(super) struct Kind {
     pub(super) holder: Holder,
     /// The stack and the label of one block of this kind.
@@ -49,12 +50,57 @@ pub(super) fn classify(sites: Vec<Site>, block_kinds: &mut [u32]) -> Vec<Kind> {
             (None, None) => container.unwrap_or_else(|| "block".to_owned()),
         };
         let key = format!("{} {name}", example.stack.line_key());
-        let holder = Holder { name: name.into(), location: example.headline().cloned() };
+        let holder = Holder { name: name.into(), location: example.headline().cloned(), field: None };
         number(&mut kinds, key, |_| Kind { holder, example, may_be_refcounted, is_thread_name }) as u32
     };
     let positions: Vec<u32> = sites.into_iter().map(kind_of).collect();
     block_kinds.iter_mut().for_each(|kind| *kind = positions[*kind as usize]);
     kinds.into_values().collect()
+}
+
+/// Splits kinds by the field that holds each block. `block_fields` has each block's position in `fields`.
+#[cfg_attr(not(all(target_os = "linux", not(miri))), allow(dead_code))]
+pub(super) fn split(
+    kinds: &[Kind],
+    block_kinds: &mut [u32],
+    fields: &[Option<Field>],
+    block_fields: &[u32],
+) -> Vec<Kind> {
+    let (mut split, mut known) = (IndexMap::new(), IndexMap::<(u32, u32), u32>::new());
+    for (kind, &position) in block_kinds.iter_mut().zip(block_fields) {
+        *kind = *known.entry((*kind, position)).or_insert_with(|| {
+            let (field, old) = (fields.get(position as usize).cloned().flatten(), &kinds[*kind as usize]);
+            number(&mut split, (*kind, field.clone()), |_| Kind {
+                holder: Holder { field, ..old.holder.clone() },
+                ..old.clone()
+            }) as u32
+        });
+    }
+    split.into_values().collect()
+}
+
+/// As `container`, with the element's type where the stack tells it: `Vec<Event>`.
+///
+/// Only a function that is inlined into the user's line is believed. The optimiser merges the others with those for any
+/// element of the same size.
+#[cfg(all(target_os = "linux", not(miri), feature = "control"))]
+pub(super) fn container_with_element(stack: &crate::symbols::Stack) -> Option<String> {
+    use super::dwarf::names;
+    let (name, frames) = (container(stack.frames())?, stack.frames());
+    let (file, count) = match &*name {
+        "Vec" => ("alloc/src/vec/mod.rs", 1),
+        "VecDeque" => ("/vec_deque/mod.rs", 1),
+        "table" => ("/hash/map.rs", 2),
+        "B-tree node" => ("/btree/map.rs", 2),
+        _ => return Some(name),
+    };
+    let location =
+        frames.iter().position(|frame| stack.location().is_some_and(|it| std::ptr::eq(it, frame))).unwrap_or(0);
+    let inlined = frames[..location].iter().rev().take_while(|frame| frame.is_inlined());
+    let method =
+        inlined.filter(|frame| frame.file().is_some_and(|it| it.ends_with(file))).last().and_then(Frame::function);
+    let arguments = method.map(|method| names::split(method).1).unwrap_or_default();
+    Some(arguments.get(..count).map_or(name.clone(), |them| format!("{name}<{}>", names::short(&them.join(", ")))))
 }
 
 /// The standard container that allocated a block with this stack, such as `Vec` or `Arc<Entry>`.

@@ -6,20 +6,15 @@ use std::ops::Range;
 use indexmap::IndexMap;
 
 use super::blocks::Blocks;
-use super::error::ScanError;
 use super::found::Holder;
 use super::graph::Node;
-use super::threads::Threads;
+use super::places::{Places, ThreadPlaces, statics_of, without};
 use super::{kept, variables};
-use crate::engine::{self, ThreadAddresses, this_thread};
-use crate::sys::{self, ModuleData, Registers, ThreadState};
+use crate::engine;
+use crate::sys::{self, ModuleData};
 
 /// How far around a stack pointer to look when the stack's ends are not known.
 const NEARBY_BYTES: usize = 64 << 10;
-/// How much of a thread's stack to read when its stack pointer is not known.
-const RUNNING_STACK_BYTES: usize = 512 << 10;
-/// More than the size of the C library's thread control block, which holds the values of the first pthread keys.
-const CONTROL_BLOCK_BYTES: usize = 2304;
 
 /// How much of the standard library's `Thread` handle to search for the pointer to the thread's name.
 const HANDLE_BYTES: usize = 48;
@@ -44,64 +39,25 @@ pub(super) struct Root {
     pub(super) targets: Vec<Node>,
 }
 
-/// `range` without any of `holes`.
-fn without(range: Range<usize>, holes: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<usize>> {
-    holes.into_iter().fold(vec![range], |parts, hole| {
-        let split = |part: Range<usize>| [part.start..part.end.min(hole.start), part.start.max(hole.end)..part.end];
-        parts.into_iter().flat_map(split).filter(|part| !part.is_empty()).collect()
-    })
-}
-
-/// A module's statics, without our own tables.
-pub(super) fn statics_of(module: &ModuleData) -> Vec<Range<usize>> {
-    module.writable.iter().flat_map(|segment| without(segment.clone(), engine::internal_statics())).collect()
-}
-
 struct Finder<'a> {
     blocks: &'a Blocks,
+    places: &'a Places,
     /// The roots found so far, by a unique key. Two roots may have the same name.
     roots: IndexMap<String, Root>,
-    /// The process's writable mappings, in order of address.
-    mappings: Vec<Range<usize>>,
-    main_stack: Option<Range<usize>>,
 }
 
-pub(super) fn find(
-    blocks: &Blocks,
-    caller: &Registers,
-    threads: &Threads,
-    modules: &[ModuleData],
-) -> io::Result<Vec<Root>> {
-    let all = sys::all_mappings();
-    let main_stack = all.iter().find(|mapping| mapping.name == "[stack]").map(|mapping| mapping.range.clone());
-    let mappings: Vec<Range<usize>> = all.into_iter().filter(|it| it.is_writable).map(|it| it.range).collect();
-    if mappings.is_empty() {
-        return Err(ScanError::NoProc.into());
-    }
-    let mut finder = Finder { blocks, roots: IndexMap::new(), mappings, main_stack };
+pub(super) fn find(blocks: &Blocks, places: &Places, modules: &[ModuleData]) -> io::Result<Vec<Root>> {
+    let mut finder = Finder { blocks, places, roots: IndexMap::new() };
     modules.iter().try_for_each(|module| finder.statics(module))?;
     for (range, name) in kept::all() {
         let targets: Vec<Node> = finder.pointers(&[range])?.into_iter().map(|(_, node)| node).collect();
         finder.add(name.to_owned(), name.to_owned(), Strength::Strong, &targets);
     }
-
-    let (ours, here) = (modules.iter().find(|module| module.is_ours), this_thread::addresses());
-    let mut known = vec![(sys::thread_id(), here)];
-    engine::for_each_thread(|id, addresses| known.push((id, addresses)));
-    let stack_pointer = Some(caller.stack_pointer).filter(|&address| address != 0);
-    let this = (sys::thread_id(), ThreadState { stack_pointer, registers: caller.registers.to_vec(), switches: 0 });
-    for &(id, ref state) in [&this].into_iter().chain(&threads.0) {
-        let name = sys::thread_name(id).unwrap_or_else(|| id.to_string());
-        let addresses = known.iter().find(|thread| thread.0 == id).map(|thread| thread.1);
-        // Every thread's block of thread-locals has the same layout as this thread's.
-        let locals = ours.and_then(|module| module.thread_locals.clone()).zip(addresses).map(|(block, addresses)| {
-            let start = block.start.wrapping_add(addresses.thread_local).wrapping_sub(here.thread_local);
-            start..start + block.len()
-        });
-        if let Some((locals, module)) = locals.clone().zip(ours) {
-            finder.thread_locals(locals, module, id, &name)?;
+    for thread in &places.threads {
+        if let Some(module) = modules.iter().find(|module| module.is_ours && !thread.locals.is_empty()) {
+            finder.thread_locals(thread.locals.clone(), module, thread.id, &thread.name)?;
         }
-        finder.stack(id, &name, state, addresses, locals)?;
+        finder.stack(thread)?;
     }
     let early: Vec<Range<usize>> = engine::early::ranges().filter(|range| blocks.find(range.start).is_none()).collect();
     finder.add_possible(&early)?;
@@ -191,45 +147,21 @@ impl Finder<'_> {
         Ok(())
     }
 
-    fn mapping_of(&self, address: usize) -> Option<Range<usize>> {
-        let mapping = self.mappings.get(self.mappings.partition_point(|it| it.end <= address));
-        mapping.filter(|it| it.contains(&address)).cloned()
-    }
-
-    /// Adds a thread's stack and registers as one root. Its thread-locals, `locals`, may lie within the stack.
-    fn stack(
-        &mut self,
-        id: u32,
-        name: &str,
-        state: &ThreadState,
-        addresses: Option<ThreadAddresses>,
-        locals: Option<Range<usize>>,
-    ) -> io::Result<()> {
-        // A spawned thread's stack is the mapping that ends with its control block.
-        let spawned = addresses.and_then(|ThreadAddresses { control_block, .. }| {
-            self.mapping_of(control_block).map(|it| it.start..it.end.min(control_block + CONTROL_BLOCK_BYTES))
-        });
-        let pointer_in = |stack: &Option<Range<usize>>| {
-            state.stack_pointer.filter(|it| stack.iter().any(|stack| stack.contains(it)))
-        };
-        // A forked child's main thread runs on the stack of the thread that forked.
-        let stack =
-            if id == std::process::id() && pointer_in(&spawned).is_none() { self.main_stack.clone() } else { spawned };
-        let pointer = pointer_in(&stack);
-        let live = stack
-            .map_or(0..0, |it| pointer.unwrap_or(it.start.max(it.end.saturating_sub(RUNNING_STACK_BYTES)))..it.end);
-        let mut targets: Vec<Node> =
-            self.pointers(&without(live, locals))?.into_iter().rev().map(|(_, node)| node).collect();
-        targets.extend(state.registers.iter().filter_map(|&word| self.blocks.find(word)));
+    /// Adds a thread's stack and registers as one root.
+    fn stack(&mut self, thread: &ThreadPlaces) -> io::Result<()> {
+        let ThreadPlaces { id, name, stack_pointer, registers, stack, locals } = thread;
+        let on_stack = self.pointers(&without(stack.clone(), [locals.clone()]))?;
+        let mut targets: Vec<Node> = on_stack.into_iter().rev().map(|(_, node)| node).collect();
+        targets.extend(registers.iter().filter_map(|&word| self.blocks.find(word)));
         self.add(format!("stack {id}"), format!("stack of {name}"), Strength::Weak, &targets);
 
         // Most of another thread's registers cannot be read, but their values have often passed through the memory
         // just below its stack pointer. And a thread on a coroutine's stack has live frames above its pointer.
-        let Some((at, mapping)) = state.stack_pointer.and_then(|at| Some((at, self.mapping_of(at)?))) else {
+        let Some((at, mapping)) = stack_pointer.and_then(|at| Some((at, self.places.mapping_of(at)?))) else {
             return Ok(());
         };
-        let start = if id == sys::thread_id() { at } else { mapping.start.max(at.saturating_sub(NEARBY_BYTES)) };
-        let end = if pointer.is_some() { at } else { mapping.end.min(at + NEARBY_BYTES) };
+        let start = if *id == sys::thread_id() { at } else { mapping.start.max(at.saturating_sub(NEARBY_BYTES)) };
+        let end = if stack.contains(&at) { at } else { mapping.end.min(at + NEARBY_BYTES) };
         self.add_possible(std::slice::from_ref(&(start..end)))
     }
 }

@@ -8,6 +8,7 @@ use super::blocks::Blocks;
 use super::error::ScanError;
 use super::found::{Doubt, Found, Retainers};
 use super::graph::{Graph, NONE};
+use super::places::Places;
 use super::threads::Threads;
 use super::{kinds, root_nodes, roots, summary, tracking};
 use crate::engine::{self, RecursionGuard, guarded, quarantine};
@@ -47,23 +48,46 @@ pub fn retainers() -> io::Result<Retainers> {
     guarded(|guard| scan_from(guard, &caller))
 }
 
+/// As [`retainers`], without types and fields. The recorder uses this, so that a program need not link their reader.
+#[cfg(feature = "record-lean")]
+#[inline(always)]
+pub(crate) fn untyped_retainers(guard: &RecursionGuard) -> io::Result<Retainers> {
+    checked_scan(guard, &Registers::here(), |_, _, _, _| {})
+}
+
+/// Refines the kinds of the blocks, given the path of the module that contains heaptally.
+type Refine = fn(&RecursionGuard, &str, &mut Blocks, &Places);
+
+fn add_fields(_guard: &RecursionGuard, _path: &str, _blocks: &mut Blocks, _places: &Places) {
+    #[cfg(all(target_os = "linux", not(miri)))]
+    if let Some((fields, block_fields)) = super::typed::fields_of(_guard, _path, _blocks, _places) {
+        _blocks.kinds = kinds::split(&_blocks.kinds, &mut _blocks.kind_of, &fields, &block_fields);
+    }
+}
+
 /// Scans the heap. Of the calling thread's stack, only the part above `caller`'s stack pointer counts as a root.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn scan_from(guard: &RecursionGuard, caller: &Registers) -> io::Result<Retainers> {
+    checked_scan(guard, caller, add_fields)
+}
+
+#[inline(never)]
+fn checked_scan(guard: &RecursionGuard, caller: &Registers, refine: Refine) -> io::Result<Retainers> {
     allocator::require_installed()?;
     if !tracking::is_tracking() {
         return Err(ScanError::NotTracking.into());
     }
-    let found = sys::read_words(std::ptr::from_ref(caller).addr(), &mut [0]).and_then(|_| scan(guard, caller));
+    let found = sys::read_words(std::ptr::from_ref(caller).addr(), &mut [0]).and_then(|_| scan(guard, caller, refine));
     symbols::release_debug_info(guard);
     Ok(Retainers(Arc::new(found.map_err(ScanError::Unreadable)?)))
 }
 
-fn scan(guard: &RecursionGuard, caller: &Registers) -> io::Result<Found> {
+fn scan(guard: &RecursionGuard, caller: &Registers, refine: Refine) -> io::Result<Found> {
     let modules = engine::without_fork(sys::module_data);
     let (threads, before) = (Threads::once_blocked()?, capture::stats());
     let (time, (mut blocks, sites)) = (sys::now(), Blocks::list(guard));
-    let roots = roots::find(&blocks, caller, &threads, &modules)?;
+    let places = Places::of(guard, &modules, &threads, Some(caller))?;
+    let roots = roots::find(&blocks, &places, &modules)?;
     let mut graph = Graph::with_capacity(blocks.len() + roots.len() + 100);
     let add_edge = |from, _, word| _ = blocks.find(word).map(|target| graph.add_edge(from, target));
     engine::for_each_word(blocks.len(), |index| blocks.range(index), blocks.span(), add_edge)?;
@@ -84,6 +108,7 @@ fn scan(guard: &RecursionGuard, caller: &Registers) -> io::Result<Found> {
 
     // Symbols are resolved only now, so that other threads had as little time as possible to change the heap.
     blocks.kinds = kinds::classify(sites, &mut blocks.kind_of);
+    modules.iter().find(|module| module.is_ours).inspect(|ours| refine(guard, &ours.path, &mut blocks, &places));
     let root_nodes = root_nodes::add(&mut graph, roots, &blocks, doubts.is_empty());
     // Early reuse can give a block a false owner, but cannot make it look lost.
     doubts.extend(Some(quarantine::RELEASED_EARLY.load(Relaxed)).filter(|&count| count > 0).map(Doubt::ReusedEarly));

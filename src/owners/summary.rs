@@ -28,12 +28,12 @@ struct Tree<'a> {
 pub(super) fn summarise(guard: &RecursionGuard, graph: &Graph, root_nodes: &[RootNode], blocks: &Blocks) -> Found {
     let first = blocks.len() as Node;
     let top = first + root_nodes.iter().position(|node| matches!(node, RootNode::Top)).unwrap_or(0) as Node;
-    let mut owned = Folded::new(blocks, graph.len());
-    dominators::for_each_with_dominator(graph, top, |node, dominator| owned.add(node, dominator));
+    let mut owned = Folded::new(graph.len());
+    dominators::for_each_with_dominator(graph, top, |node, dominator| owned.add(blocks, node, dominator));
     // Search from the real roots first, and then from the nodes for unknown and lost blocks.
-    let (mut nearest, mut seen) = (Folded::new(blocks, graph.len()), vec![false; graph.len()]);
+    let (mut nearest, mut seen) = (Folded::new(graph.len()), vec![false; graph.len()]);
     (top..graph.len() as Node)
-        .for_each(|start| graph.breadth_first(&[start], &mut seen, &mut |node, from| nearest.add(node, from)));
+        .for_each(|start| graph.breadth_first(&[start], &mut seen, &mut |node, from| nearest.add(blocks, node, from)));
     let (owned, nearest) = (owned.finish(), nearest.finish());
     let [owners, paths] =
         [&owned, &nearest].map(|folded| Tree { guard, groups: &folded.groups, root_nodes, kinds: &blocks.kinds });

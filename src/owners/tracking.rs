@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::roots;
+use super::places;
 use crate::engine::{self, REGISTRY, guarded, quarantine, this_thread};
 use crate::{allocator, capture, sys};
 
@@ -31,7 +31,7 @@ pub fn track_retainers() {
                 let (known, block) = (this_thread::addresses().thread_local, ours.thread_locals.clone());
                 let thread_locals =
                     block.filter(|it| it.contains(&known)).map_or((0, 0), |it| (known - it.start, it.len()));
-                let statics = roots::statics_of(ours).leak();
+                let statics = places::statics_of(ours).leak();
                 quarantine::start(allocator, quarantine::Roots { statics, thread_locals });
             }
             REGISTRY.force_all(true);

@@ -14,16 +14,30 @@ pub(super) struct Variables {
 }
 
 pub(super) struct Variable {
-    place: Range<usize>,
+    pub(super) place: Range<usize>,
     /// The demangled path of a Rust variable, or else the raw symbol.
     pub(super) path: String,
     pub(super) is_rust: bool,
 }
 
+/// The variables of this process.
 pub(super) fn of(path: &str) -> &'static Variables {
     static VARIABLES: Lazy<Variables> = Lazy(OnceLock::new());
-    let read = |kind| symbol_table(path, kind).into_iter().flatten().map(Variable::new).collect();
-    VARIABLES.get(|_| Variables { statics: read(SymbolKind::Static), thread_locals: read(SymbolKind::ThreadLocal) })
+    VARIABLES.get(|_| Variables::read(path.as_ref()))
+}
+
+impl Variables {
+    pub(super) fn read(path: &std::path::Path) -> Self {
+        let read = |kind| symbol_table(path, kind).into_iter().flatten().map(Variable::new).collect();
+        Self { statics: read(SymbolKind::Static), thread_locals: read(SymbolKind::ThreadLocal) }
+    }
+}
+
+/// The name that the user gave a variable, without what `thread_local!` and `lazy_static!` put around it.
+pub(super) fn given_name(path: &str) -> &str {
+    let is_given = |part: &&str| !part.starts_with(['{', '_']) && !["VAL", "LAZY", "deref"].contains(part);
+    let path = path.split(" as ").next().unwrap_or_default();
+    path.rsplit("::").find(is_given).unwrap_or(path)
 }
 
 pub(super) fn find(variables: &[Variable], place: usize) -> Option<&Variable> {
@@ -39,11 +53,8 @@ impl Variable {
         Self { place: entry.place, path, is_rust: demangled.is_some() }
     }
 
-    /// The name that the user gave, without what `thread_local!` and `lazy_static!` put around it.
     pub(super) fn name(&self) -> &str {
-        let is_given = |part: &&str| !part.starts_with(['{', '_']) && !["VAL", "LAZY", "deref"].contains(part);
-        let path = self.path.split(" as ").next().unwrap_or_default();
-        path.rsplit("::").find(is_given).unwrap_or(path)
+        given_name(&self.path)
     }
 
     /// Whether it is one of heaptally's own, which keep none of the program's blocks alive.

@@ -20,6 +20,11 @@ pub trait Symbolizer {
     fn table_name(&mut self, _module: Option<&Module>, _address: u64) -> Option<String> {
         None
     }
+
+    /// The file that has the module's debug information, or at least its symbol table. Owners are named from it.
+    fn debug_file(&mut self, _module: &Module) -> Option<std::path::PathBuf> {
+        None
+    }
 }
 
 impl Symbolizer for () {

@@ -47,6 +47,7 @@ pub struct DebugFiles {
 }
 
 struct Source {
+    path: PathBuf,
     loader: Loader,
     /// What to subtract from an address in memory to get the address in the file.
     bias: u64,
@@ -111,6 +112,14 @@ impl DebugFiles {
         found
     }
 
+    fn source(&mut self, module: &Module) -> Option<&Source> {
+        if !self.sources.contains_key(module) {
+            let source = self.open(module);
+            self.sources.insert(module.clone(), source);
+        }
+        self.sources[module].as_ref()
+    }
+
     fn open(&mut self, module: &Module) -> Option<Source> {
         let recorded = Binary::open(module.path.as_ref());
         let mut found = self.local_files(module, recorded.as_ref().ok());
@@ -137,7 +146,11 @@ impl DebugFiles {
             ));
         }
         let warn = |error: &_| self.warnings.push(format!("cannot read symbols from {}: {error}", best.path.display()));
-        Some(Source { loader: Loader::new(&best.path).inspect_err(warn).ok()?, bias: best.bias_of(module) })
+        Some(Source {
+            path: best.path.clone(),
+            loader: Loader::new(&best.path).inspect_err(warn).ok()?,
+            bias: best.bias_of(module),
+        })
     }
 }
 
@@ -148,12 +161,8 @@ fn id(build_id: &Option<String>) -> &str {
 impl Symbolizer for DebugFiles {
     fn symbols(&mut self, module: Option<&Module>, address: u64) -> Vec<Symbol> {
         let Some(module) = module else { return Vec::new() };
-        if !self.sources.contains_key(module) {
-            let source = self.open(module);
-            self.sources.insert(module.clone(), source);
-        }
         let lacking = |missing: Missing| vec![Symbol { missing: Some(missing), ..Symbol::default() }];
-        let Some(Source { loader, bias }) = &self.sources[module] else { return lacking(Missing::File) };
+        let Some(Source { loader, bias, .. }) = self.source(module) else { return lacking(Missing::File) };
         let address = address.wrapping_sub(*bias);
         let symbols = look_up(loader, address);
         let is_misleading = symbols.last().is_some_and(|symbol| lacks_inlined_calls(loader, address, symbol));
@@ -161,8 +170,12 @@ impl Symbolizer for DebugFiles {
     }
 
     fn table_name(&mut self, module: Option<&Module>, address: u64) -> Option<String> {
-        let Source { loader, bias } = self.sources.get(module?)?.as_ref()?;
+        let Source { loader, bias, .. } = self.sources.get(module?)?.as_ref()?;
         Some(addr2line::demangle_auto(loader.find_symbol(address.wrapping_sub(*bias))?.into(), None).into())
+    }
+
+    fn debug_file(&mut self, module: &Module) -> Option<PathBuf> {
+        Some(self.source(module)?.path.clone())
     }
 }
 

@@ -19,7 +19,11 @@ mod process;
 mod stack;
 mod store;
 mod symbol;
+#[cfg(all(target_os = "linux", not(miri)))]
+mod user_code;
 
+#[cfg(all(target_os = "linux", not(miri)))]
+pub(crate) use user_code::UserCode;
 pub use {calls::Symbolizer, debug_files::DebugFiles, exporter::*, frame::*, location::*, store::*, symbol::*};
 pub(crate) use {
     location::__heaptally_run_checked_code as run_checked_code, origin::*, process::CACHE_BYTES,

@@ -88,7 +88,7 @@ impl BuildPaths {
         Self { file, package, workspace, heaptally: None }
     }
 
-    fn classify(&self, file: &str) -> (Origin, usize) {
+    pub(super) fn classify(&self, file: &str) -> (Origin, usize) {
         let file = file.replace('\\', "/");
         if let Some(prefix) = std_prefix(&file) {
             return (Origin::Std, prefix);

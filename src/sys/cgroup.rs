@@ -66,6 +66,22 @@ pub(crate) fn memory_limit() -> Option<(u64, Option<Cgroup>)> {
 }
 
 fn limit_under(root: &Path) -> Option<(u64, Option<Cgroup>)> {
+    limits_under(root).into_iter().min_by_key(|(bytes, _)| *bytes)
+}
+
+/// How many more bytes the process can use before its machine or any of its cgroups is full.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub(crate) fn room() -> Option<u64> {
+    room_under(Path::new("/"))
+}
+
+fn room_under(root: &Path) -> Option<u64> {
+    let on_machine = sum_of_rows(&root.join("proc/meminfo"), &["MemAvailable:"]).map(|it| it * 1024);
+    let in_group = |(limit, group): (u64, Option<Cgroup>)| Some(limit.saturating_sub(group?.used()?));
+    limits_under(root).into_iter().filter_map(in_group).chain(on_machine).min()
+}
+
+fn limits_under(root: &Path) -> Vec<(u64, Option<Cgroup>)> {
     let mut limits =
         Vec::from_iter(sum_of_rows(&root.join("proc/meminfo"), &["MemTotal:"]).map(|it| (it * 1024, None)));
     for line in read(&root.join("proc/self/cgroup")).lines() {
@@ -81,7 +97,7 @@ fn limit_under(root: &Path) -> Option<(u64, Option<Cgroup>)> {
             limits.extend(lowest.map(|bytes| (bytes, Some(Cgroup { folder, names }))));
         }
     }
-    limits.into_iter().min_by_key(|(bytes, _)| *bytes)
+    limits
 }
 
 #[cfg(test)]
@@ -108,6 +124,9 @@ mod tests {
         assert_eq!(limit_and_use(), Some((5000, Some(900))));
         write("sys/fs/cgroup/pod/memory.high", "4000\n");
         assert_eq!(limit_and_use(), Some((4000, Some(900))));
+        assert_eq!(room_under(&root), Some(3100));
+        write("proc/meminfo", "MemTotal: 8 kB\nMemAvailable: 2 kB\n");
+        assert_eq!(room_under(&root), Some(2048));
         write("proc/self/cgroup", "5:cpu:/x\n4:memory,hugetlb:/docker/123\n");
         write("sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n");
         write("sys/fs/cgroup/memory/memory.usage_in_bytes", "2000\n");

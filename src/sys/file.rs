@@ -12,7 +12,9 @@ pub(crate) fn replace_file(
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<u64> {
     let temporary = path.with_added_extension(format!("{}.tmp", std::process::id()));
-    let written = File::create(&temporary).and_then(|file| {
+    // In another user's folder, that name may be a link to a file of ours.
+    let _ = fs::remove_file(&temporary);
+    let written = File::create_new(&temporary).and_then(|file| {
         let mut buffered = BufWriter::with_capacity(32 << 10, &file);
         write(&mut buffered)?;
         buffered.flush()?;

@@ -43,6 +43,10 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// address's module there, if that module can be unloaded.
 pub(crate) const TAG_BITS: u64 = 0xffff << 48;
 
+/// Calls its argument with the address and usable size of each of an allocator's blocks, and returns whether it could.
+/// Only a process with one thread may call it.
+pub(crate) type BlockLister = unsafe fn(&mut dyn FnMut(usize, usize)) -> bool;
+
 /// The alignment that [`map`] promises.
 pub(crate) const PAGE: usize = 4096;
 

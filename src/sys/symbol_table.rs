@@ -28,7 +28,7 @@ impl TableEntry {
 
 /// The symbols of one kind in the file at `path`, sorted by place. `None` if the file cannot be read.
 #[cfg(target_os = "linux")]
-pub(crate) fn symbol_table(path: &str, kind: SymbolKind) -> Option<Vec<TableEntry>> {
+pub(crate) fn symbol_table(path: &std::path::Path, kind: SymbolKind) -> Option<Vec<TableEntry>> {
     use object::read::elf::{FileHeader, Sym};
     use object::{NativeEndian, ReadCache, elf};
 
@@ -55,6 +55,6 @@ pub(crate) fn symbol_table(path: &str, kind: SymbolKind) -> Option<Vec<TableEntr
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn symbol_table(_path: &str, _kind: SymbolKind) -> Option<Vec<TableEntry>> {
+pub(crate) fn symbol_table(_path: &std::path::Path, _kind: SymbolKind) -> Option<Vec<TableEntry>> {
     None
 }

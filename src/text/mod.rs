@@ -14,6 +14,8 @@
 mod holding;
 mod lines;
 mod outline;
+#[cfg(feature = "record-lean")]
+mod owners;
 mod report;
 mod rows;
 mod units;

@@ -1,4 +1,4 @@
-//! The result of a retainers scan as rows of text. `Retainers` prints these rows, and a recording stores them.
+//! Who holds memory, as rows of text. `Retainers` and `Owners` print such rows, and a recording stores a scan's.
 
 use std::fmt;
 
@@ -13,23 +13,28 @@ const CAVEAT: &str = "any word that points into a block counts as a reference: a
 #[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Outline {
     /// Owners, lost memory, and memory whose owner is not known. An empty one is left out.
-    sections: Vec<Row>,
-    notes: Vec<String>,
+    pub(super) sections: Vec<Row>,
+    pub(super) notes: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "json", derive(serde::Serialize, serde::Deserialize))]
-struct Row {
-    text: String,
-    bytes: u64,
-    blocks: u64,
+pub(super) struct Row {
+    pub(super) text: String,
+    pub(super) bytes: u64,
+    pub(super) blocks: u64,
     /// The line that allocated the most of it, if the rows below do not say.
-    mostly: Option<String>,
-    children: Vec<Row>,
+    pub(super) mostly: Option<String>,
+    pub(super) children: Vec<Row>,
+    #[cfg_attr(feature = "json", serde(default, skip_serializing_if = "Vec::is_empty"))]
+    pub(super) remarks: Vec<String>,
+    /// Whether it is printed however small it is.
+    #[cfg_attr(feature = "json", serde(skip))]
+    pub(super) stands_out: bool,
 }
 
 fn row(text: impl Into<String>, Amount { bytes, blocks }: Amount, children: Vec<Row>) -> Row {
-    Row { text: text.into(), bytes: bytes.value as u64, blocks: blocks.value as u64, mostly: None, children }
+    Row::new(text, bytes.value as u64, blocks.value as u64, children)
 }
 
 /// Deeper rows than this are not kept.
@@ -84,8 +89,10 @@ impl Outline {
     /// Writes up to `max_rows` rows of each section, each with its largest children.
     pub(crate) fn write(&self, out: &mut Lines, max_rows: usize) {
         for section in &self.sections {
-            writeln!(out, "{}: {} in {}", Escaped(&section.text), Bytes(section.bytes), Count(section.blocks, "block"));
-            let shown = section.children.iter().take(max_rows).take_while(|row| row.bytes >= section.bytes / 1000);
+            write!(out, "{}: {} in {}", Escaped(&section.text), Bytes(section.bytes), Count(section.blocks, "block"));
+            section.remarks.iter().for_each(|remark| write!(out, ", {}", Escaped(remark)));
+            writeln!(out);
+            let shown = section.shown_children(max_rows, section.bytes / 1000);
             let hidden = section.children.len() - shown.map(|row| row.write(out, 1, row.bytes / 20)).count();
             if hidden > 0 {
                 writeln!(out, "  and {}", Count(hidden as u64, "smaller one"));
@@ -96,13 +103,24 @@ impl Outline {
 }
 
 impl Row {
+    pub(super) fn new(text: impl Into<String>, bytes: u64, blocks: u64, children: Vec<Self>) -> Self {
+        Self { text: text.into(), bytes, blocks, mostly: None, children, remarks: Vec::new(), stands_out: false }
+    }
+
+    fn shown_children(&self, max_rows: usize, min_bytes: u64) -> impl Iterator<Item = &Self> {
+        let is_shown =
+            move |(index, row): &(usize, &Self)| row.stands_out || *index < max_rows && row.bytes >= min_bytes;
+        self.children.iter().enumerate().filter(is_shown).map(|(_, row)| row)
+    }
+
     fn write(&self, out: &mut Lines, depth: usize, min_bytes: u64) {
         const MAX_CHILDREN: usize = 4;
         const MAX_PRINTED_DEPTH: usize = 4;
         let indent = "  ".repeat(depth);
         writeln!(out, "{indent}{} in {}  {}", Bytes(self.bytes), Count(self.blocks, "block"), Escaped(&self.text));
-        let children = self.children.iter().take(if depth < MAX_PRINTED_DEPTH { MAX_CHILDREN } else { 0 });
-        children.filter(|row| row.bytes >= min_bytes).for_each(|row| row.write(out, depth + 1, min_bytes));
+        self.remarks.iter().for_each(|remark| writeln!(out, "{indent}    {}", Escaped(remark)));
+        let children = self.shown_children(if depth < MAX_PRINTED_DEPTH { MAX_CHILDREN } else { 0 }, min_bytes);
+        children.for_each(|row| row.write(out, depth + 1, min_bytes));
         if let Some(mostly) = &self.mostly {
             writeln!(out, "{indent}  largest part: {}", Escaped(mostly));
         }
@@ -122,8 +140,18 @@ impl fmt::Display for Holder {
 
 impl fmt::Display for Chain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let arrows = [""].into_iter().chain(std::iter::repeat(" → "));
-        arrows.zip(self.holders()).try_for_each(|(arrow, holder)| write!(f, "{arrow}{holder}"))
+        let mut before = (None, None);
+        for (index, holder) in self.holders().iter().enumerate() {
+            write!(f, "{}{holder}", if index == 0 { "" } else { " → " })?;
+            // The blocks within a container have its field too.
+            match (holder.field(), holder.type_name()) {
+                same if same == std::mem::replace(&mut before, same) => {}
+                (Some(field), Some(type_name)) => write!(f, " [{}: {}]", Escaped(field), Escaped(type_name))?,
+                (None, Some(type_name)) => write!(f, " [{}]", Escaped(type_name))?,
+                (_, None) => {}
+            }
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::{Logger, LoggerHandle, sink, values};
+use crate::engine::mailbox::{self, State};
 use crate::engine::{RecursionGuard, guarded};
 use crate::{allocator, capture, owners, symbols, sys};
 
@@ -22,8 +23,9 @@ static LOGGER: Mutex<Option<LoggerHandle>> = Mutex::new(None);
 /// Obeys the variables. Called once, before `main`.
 pub(crate) fn obey(_: &RecursionGuard) {
     if sys::is_privileged() {
-        return;
+        return mailbox::refuse(State::Privileged);
     }
+    open_mailbox();
     if let Some(sampling) = read("HEAPTALLY_SAMPLE", "`all`, `off`, or a size such as `64KiB`", values::sampling) {
         capture::set_sampling(sampling);
     }
@@ -74,6 +76,22 @@ fn refuse(names: &[&str], feature: &str) {
     for name in names {
         read_unless_off(name, &format!("a build of heaptally with feature `{feature}`"), |_| None::<()>);
     }
+}
+
+fn open_mailbox() {
+    if !allocator::is_installed() {
+        return mailbox::refuse(State::NotInstalled);
+    }
+    // A value that is not understood was probably meant to turn it off.
+    let is_set =
+        std::env::var_os("HEAPTALLY_ATTACH").is_some_and(|it| !values::unquoted(&it.to_string_lossy()).is_empty());
+    if is_set && read("HEAPTALLY_ATTACH", "`on` or `off`; attaching is now off", values::switch) != Some(true) {
+        return mailbox::refuse(State::TurnedOff);
+    }
+    #[cfg(not(all(target_os = "linux", not(miri), feature = "record-lean")))]
+    mailbox::refuse(State::NoRecorder);
+    #[cfg(all(target_os = "linux", not(miri), feature = "record-lean"))]
+    mailbox::open(super::attach::answer);
 }
 
 fn start_logger() {

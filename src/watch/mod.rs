@@ -2,6 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(all(target_os = "linux", not(miri), feature = "record-lean"))]
+mod attach;
+#[cfg(all(target_os = "linux", not(miri), feature = "record-lean"))]
+pub(crate) mod control;
 pub(crate) mod env;
 #[cfg(feature = "http")]
 pub mod http;

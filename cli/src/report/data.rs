@@ -92,13 +92,13 @@ pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value>
     .into();
     page["facts"] =
         facts(recording::peak_bytes(recording), &end, recording.points.iter().filter_map(|point| point.resident).max());
-    let verdict = trend.verdict.to_string();
+    let (verdict, answers) = (trend.verdict.to_string(), recording::answers(recording));
     let (headline, notes) = verdict.split_once('\n').unzip();
     page["verdict"] = json!({
         "state": state,
         "text": headline.unwrap_or(&verdict),
         "note": notes.map(|notes| notes.replace('\n', ". ")),
-        "suspects": trend.verdict.suspects.iter().take(MAX_SUSPECTS).map(suspect).collect::<Value>(),
+        "suspects": trend.verdict.suspects.iter().take(MAX_SUSPECTS).map(|it| suspect(it, recording::holder_of(&answers, it))).collect::<Value>(),
     });
     page["series"] = json!({
         "ms": column(|point| Some(point.ms)),
@@ -108,7 +108,9 @@ pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value>
         "limit": recording.header.limit_bytes,
         "peak": [recording.time_of(&peak).as_millis() as u64, peak.bytes_in_use()],
     });
-    page["scans"] = json!(recording::titled_scans(recording));
+    page["scans"] = json!(Vec::from_iter(
+        recording::titled_answer(recording, &answers).into_iter().chain(recording::titled_scans(recording))
+    ));
     (page["views"], page["tree"]) = (views.into(), tree.into_json());
     // The command is about to exit, and freeing very many stacks takes a while.
     std::mem::forget((peak, end));
@@ -202,7 +204,7 @@ fn details(peak: &Snapshot, outside: Outside, end: &Snapshot) -> Value {
     })
 }
 
-fn suspect(suspect: &Suspect) -> Value {
+fn suspect(suspect: &Suspect, holder: Option<String>) -> Value {
     let (site, rate) = (suspect.site(), suspect.bytes_per_second());
     let (name, place) = site.headline().map(name_and_place).unwrap_or_default();
     let part = |site: &Site| format!("{} {}", Holding(site), SiteLocation(site));
@@ -213,6 +215,7 @@ fn suspect(suspect: &Suspect) -> Value {
         "name": name,
         "place": place,
         "holding": Holding(site).to_string(),
+        "holder": holder,
         "parts": suspect.parts().iter().take(if suspect.parts().len() > 1 { 6 } else { 0 }).map(part).collect::<Value>(),
         "stack": site.frames().iter().filter(is_shown).map(Frame::to_string).collect::<Value>(),
     })

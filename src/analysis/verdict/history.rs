@@ -168,6 +168,15 @@ impl History {
         }
     }
 
+    /// Adds what a snapshot knows of how long each stack's freed blocks lived. The judge's clock must count seconds.
+    pub(super) fn add_lives(&mut self, snapshot: &Snapshot) {
+        for (stack, nanos) in &snapshot.longest_lives {
+            if let Some(stack) = self.stacks.get_mut(&stack.id()) {
+                stack.longest_life = stack.longest_life.max(*nanos as f64 / 1e9);
+            }
+        }
+    }
+
     /// Whether `snapshot` was taken while a large block was being reallocated. Such a block is in the exact total but not
     /// among the tracked ones, and would seem to have been freed. `untracked_before` is [`untracked`] of the last snapshot.
     pub(super) fn is_mid_realloc(&self, snapshot: &Snapshot, untracked_before: f64) -> bool {

@@ -36,6 +36,17 @@ pub(crate) enum Schedule {
     /// At ever longer intervals. Growth must last for three of them, or for an eighth of the run.
     #[cfg_attr(not(feature = "record-lean"), allow(dead_code))]
     Recording,
+    /// There is only one. Growth must last for an eighth of the life of its oldest block.
+    Once,
+}
+
+/// How long growth must have lasted, in a run of this many seconds.
+fn span_for(age: f64) -> f64 {
+    (age / 8.0).clamp(0.4, LONG_ENOUGH)
+}
+
+pub(super) fn whole_life_span(snapshot: &Snapshot) -> f64 {
+    span_for(snapshot.buffers.iter().map(|buffer| buffer.age).max().unwrap_or(0) as f64 / 1e9)
 }
 
 /// The stacks of the heap or of the external buffers, and what was last found among them.
@@ -109,16 +120,14 @@ impl Judge {
         let birth_time = |nanos: u64| if schedule == Schedule::Steps { now } else { (nanos as f64 / 1e9).min(now) };
         self.heap.history.push(reading, &snapshot.buffers, &birth_time);
         // A peak snapshot has the lifetimes of a later moment, and no external buffers.
-        for (stack, nanos) in snapshot.longest_lives.iter().filter(|_| schedule != Schedule::Steps && !snapshot.at_peak)
-        {
-            if let Some(stack) = self.heap.history.stacks.get_mut(&stack.id()) {
-                stack.longest_life = stack.longest_life.max(*nanos as f64 / 1e9);
-            }
+        if schedule != Schedule::Steps && !snapshot.at_peak {
+            self.heap.history.add_lives(snapshot);
         }
         // Without lifetimes, as in a file of the first release, only several snapshots can tell a cache from a leak.
         let knows_lifetimes = !snapshot.longest_lives.is_empty() || snapshot.lifetimes.count() == 0.0;
         let span_without_lifetimes = if self.readings > 3 { self.min_span() } else { f64::INFINITY };
-        let min_span = if knows_lifetimes { self.min_span() } else { span_without_lifetimes };
+        let span = if schedule == Schedule::Once { whole_life_span(snapshot) } else { self.min_span() };
+        let min_span = if knows_lifetimes { span } else { span_without_lifetimes };
 
         let total = self.series(&|total| Some(total.live));
         self.was_growing = total.smooth_rise(self.min_span(), MIN_HEAP_GAIN).is_some();
@@ -143,7 +152,7 @@ impl Judge {
             Schedule::Periodic(_) if self.readings < MIN_READINGS => three_intervals,
             // Reports on demand come between the periodic ones, and must not make a brief rise count.
             Schedule::Periodic(period) => (0.6 * three_intervals).max(period.as_secs_f64().min(age / 4.0)),
-            Schedule::Recording => three_intervals.min((age / 8.0).max(0.4)),
+            Schedule::Recording | Schedule::Once => three_intervals.min(span_for(age)),
         };
         span.min(LONG_ENOUGH)
     }

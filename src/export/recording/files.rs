@@ -15,10 +15,21 @@ pub const SERIES: &str = "series.jsonl";
 pub(crate) const PEAK: &str = "peak.json";
 /// The process holds a lock on this file while it lives.
 pub(crate) const LOCK: &str = ".lock";
+/// The control socket.
+pub(crate) const SOCKET: &str = ".control";
 /// The newest scan while the program ran, the one at its exit, and the one of the largest heap.
 pub(crate) const RETAINERS: [&str; 3] = ["retainers.json", "retainers-exit.json", "retainers-largest.json"];
 pub(super) const SERIES_FORMAT: &str = "heaptally-recording";
 pub(crate) const SCAN_FORMAT: &str = "heaptally-retainers";
+pub(super) const OWNERS_FORMAT: &str = "heaptally-owners";
+
+pub(super) fn owners_file_name(unix_ms: u64) -> String {
+    format!("owners-{unix_ms}.json")
+}
+
+pub(super) fn owners_file_time(name: &str) -> Option<u64> {
+    name.strip_prefix("owners-")?.strip_suffix(".json")?.parse().ok()
+}
 
 /// Why a snapshot was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -30,6 +30,7 @@
 //! # }
 //! ```
 
+mod answers;
 pub(crate) mod files;
 mod read;
 mod series;
@@ -39,3 +40,6 @@ mod trend;
 pub use files::{Header, Point, Reason, SERIES, Scan};
 pub use read::{Recording, SnapshotFile};
 pub use trend::Trend;
+
+pub use crate::owners::answer::Owners;
+pub use crate::owners::compare::OwnersDiff;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use super::files::{Header, LOCK, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SERIES, Scan};
+use super::files::{Header, LOCK, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SERIES, SOCKET, Scan, owners_file_time};
 use super::series::{Series, parse_series};
 use crate::engine::{RecursionGuard, guarded};
 use crate::error::error_type;
@@ -28,7 +28,7 @@ fn read<T>(_: &RecursionGuard, path: &Path, parse: Parser<'_, T>) -> io::Result<
 }
 
 /// As `read`, for the file at `path` or the one named `within` that folder. `None` if there is no such file.
-fn read_if_present<T>(path: &Path, within: Option<&str>, parse: Parser<'_, T>) -> io::Result<Option<T>> {
+pub(super) fn read_if_present<T>(path: &Path, within: Option<&str>, parse: Parser<'_, T>) -> io::Result<Option<T>> {
     match guarded(|guard| read(guard, &within.map_or(path.to_owned(), |name| path.join(name)), parse)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
@@ -91,7 +91,10 @@ impl Recording {
     /// Whether a file has one of the names that a recorder gives its files.
     pub fn is_own_file(file: &Path) -> bool {
         let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        [SERIES, PEAK, LOCK].contains(&name) || RETAINERS.contains(&name) || Reason::of_file(name).is_some()
+        [SERIES, PEAK, LOCK, SOCKET].contains(&name)
+            || RETAINERS.contains(&name)
+            || Reason::of_file(name).is_some()
+            || owners_file_time(name).is_some()
     }
 
     /// Whether the recorder wrote its last snapshot. If not, the process was killed or still runs.

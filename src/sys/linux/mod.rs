@@ -1,7 +1,11 @@
 //! The Linux versions of the functions that `portable.rs` offers elsewhere.
 
+#[cfg(feature = "record-lean")]
+pub(crate) mod child;
 mod memory;
 mod modules;
+#[cfg(feature = "record-lean")]
+pub(crate) mod socket;
 mod threads;
 
 use std::ffi::OsString;

@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, ptr};
 
+#[cfg(feature = "record-lean")]
+use crate::sys::process::without_signals;
 use crate::sys::{Registers, ThreadName, ThreadState};
 
 /// The kernel's id for the calling thread.
@@ -73,6 +75,27 @@ pub(crate) fn at_thread_exit(hook: fn()) -> bool {
     let key = (KEY.load(Ordering::Relaxed) - 1) as libc::pthread_key_t;
     // SAFETY: the key was created above and is never deleted.
     unsafe { libc::pthread_setspecific(key, hook as *const c_void) == 0 }
+}
+
+/// Starts a detached thread with its signals blocked. Unlike `std::thread`, this takes no lock of the standard library's
+/// and runs none of its hooks, so the allocator may call it.
+#[cfg(feature = "record-lean")]
+pub(crate) fn spawn_bare(run: extern "C" fn(*mut c_void) -> *mut c_void, argument: usize) -> std::io::Result<()> {
+    // SAFETY: `attributes` is initialised before it is used, the pointers are to locals, and `run` stays loaded: see
+    // `pin_this_library`. `errno` is this thread's, and is put back for the allocator's caller.
+    let code = without_signals(|| unsafe {
+        let (mut thread, mut attributes, errno) =
+            (MaybeUninit::uninit(), MaybeUninit::uninit(), *libc::__errno_location());
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        libc::pthread_attr_setdetachstate(attributes.as_mut_ptr(), libc::PTHREAD_CREATE_DETACHED);
+        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), 2 << 20);
+        let argument = ptr::without_provenance_mut(argument);
+        let code = libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), run, argument);
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        *libc::__errno_location() = errno;
+        code
+    });
+    if code == 0 { Ok(()) } else { Err(std::io::Error::from_raw_os_error(code)) }
 }
 
 /// The lowest address of the calling thread's stack, and the address past its top.

@@ -131,8 +131,9 @@ impl Folder {
         Ok(is_lost)
     }
 
-    /// Leaves nothing behind if nothing could be recorded.
+    /// Removes the control socket, and leaves nothing behind if nothing could be recorded.
     pub(super) fn release(&mut self) {
+        let _ = fs::remove_file(self.file(files::SOCKET));
         if let Some(hidden) = self.hidden.as_ref().filter(|_| self.snapshots.is_empty()) {
             let _ = fs::remove_dir_all(hidden);
         }

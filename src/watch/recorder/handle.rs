@@ -43,6 +43,8 @@ pub struct Recorder {
     options: Options,
     pub(in crate::watch) limit: Option<Limit>,
     pub(in crate::watch) signal: Option<i32>,
+    /// Whether another process asked for it, and so may stop it.
+    is_attached: bool,
 }
 
 const ROLE: Role = Role { name: c"heaptally-rec", runs_program_code: false };
@@ -58,7 +60,7 @@ impl Recorder {
         let resolve = Symbols::Later.resolver();
         let options =
             Options { parent, period: None, max_bytes: 256 << 20, max_total_bytes: None, limit: None, resolve };
-        Self { options, limit: None, signal: None }
+        Self { options, limit: None, signal: None, is_attached: false }
     }
 
     /// Sets the time between snapshots. By default it grows from 0.1 s to 10 s
@@ -109,7 +111,7 @@ impl Recorder {
     pub fn start(self) -> io::Result<RecorderHandle> {
         allocator::require_installed()?;
         guarded(|guard| {
-            let Self { mut options, limit, signal } = self;
+            let Self { mut options, limit, signal, is_attached } = self;
             if options.period.is_some_and(|period| period.is_zero()) {
                 return Err(WatchError::ZeroPeriod("recorder").into());
             }
@@ -124,7 +126,12 @@ impl Recorder {
                 Turn::Last => theirs.with(Run::end),
             };
             let worker = Worker::start(guard, ROLE, Duration::from_secs(1), Box::new(job))?;
-            let shared = Arc::new(Shared { options, path, run, worker, in_child: Mutex::new(None) });
+            let shared = {
+                let (in_child, is_stopped) = Default::default();
+                Arc::new(Shared { options, path, run, worker, in_child, is_attached, is_stopped })
+            };
+            #[cfg(all(target_os = "linux", not(miri)))]
+            listen(guard, &shared);
             without_fork(|| lock(&RUNNING).push(shared.clone()));
             static HAS_HOOK: AtomicBool = AtomicBool::new(false);
             if !HAS_HOOK.swap(true, Ordering::Relaxed) {
@@ -133,6 +140,32 @@ impl Recorder {
             Ok(RecorderHandle(shared))
         })
     }
+}
+
+/// Starts a recorder for another process, unless one runs here already. Returns its folder, which exists by then.
+#[cfg(all(target_os = "linux", not(miri)))]
+pub(in crate::watch) fn attach(guard: &RecursionGuard, folder: &Path) -> io::Result<PathBuf> {
+    let is_attached = |shared: &&Arc<Shared>| shared.is_attached && shared.worker.is_here();
+    if let Some(running) = without_fork(|| lock(&RUNNING).iter().find(is_attached).cloned()) {
+        return Ok(running.path.clone());
+    }
+    let recorder = Recorder { is_attached: true, ..Recorder::new(folder) }.start()?;
+    let (path, first) = (recorder.path().to_owned(), recorder.0.run.with(|run, _| run.begin(guard)));
+    first.map(|()| path).inspect_err(|_| recorder.finish())
+}
+
+#[cfg(all(target_os = "linux", not(miri)))]
+fn listen(guard: &RecursionGuard, shared: &Arc<Shared>) {
+    use crate::watch::control::{listener, wire::Request};
+
+    let recorder = RecorderHandle(shared.clone());
+    let host = move |_: &RecursionGuard, request: Request| match request {
+        Request::Snapshot => recorder.dump(),
+        Request::Detach if !recorder.0.is_attached => Ok(PathBuf::new()),
+        Request::Detach => (RecorderHandle(recorder.0.clone()).finish(), Ok(recorder.path().to_owned())).1,
+        _ => Ok(recorder.path().to_owned()),
+    };
+    listener::start(guard, shared.path.clone(), shared.is_stopped.clone(), Box::new(host));
 }
 
 extern "C" fn finish_all() {
@@ -151,6 +184,9 @@ struct Shared {
     worker: Worker,
     /// A forked child's own run, with its process id. Locked only inside `without_fork`.
     in_child: Mutex<Option<(u32, Arc<GuardedMutex<Run>>)>>,
+    is_attached: bool,
+    /// Ends the thread of the control socket.
+    is_stopped: Arc<AtomicBool>,
 }
 
 impl Shared {
@@ -171,8 +207,9 @@ impl Shared {
 
     fn finish(&self, guard: &RecursionGuard, timeout: Duration) {
         if self.worker.is_here() {
+            self.is_stopped.store(true, Ordering::Relaxed);
             self.worker.stop(guard, timeout);
-        } else if let Ok(run) = self.run_here() {
+        } else if let Some(Ok(run)) = (!self.is_attached).then(|| self.run_here()) {
             // A forked child has no recorder thread. It starts one for the last snapshot, so that the timeout applies.
             let last = move |_: &RecursionGuard, turn| {
                 if matches!(turn, Turn::Last) { run.with(Run::end) } else { Duration::MAX }

@@ -9,5 +9,7 @@ mod limit;
 mod prune;
 mod run;
 
+#[cfg(all(target_os = "linux", not(miri), feature = "record-lean"))]
+pub(super) use handle::attach;
 pub use handle::{Recorder, RecorderHandle};
 pub use limit::Limit;

@@ -60,6 +60,12 @@ impl Run {
         self.folder.path()
     }
 
+    /// Writes the first snapshot unless that is done, so that the caller learns whether recording works.
+    #[cfg(all(target_os = "linux", not(miri)))]
+    pub(super) fn begin(&mut self, guard: &RecursionGuard) -> io::Result<()> {
+        if self.path().exists() { Ok(()) } else { self.snapshot_without_scan(guard, Reason::Periodic).map(drop) }
+    }
+
     /// Does what is due, and returns how long to rest.
     pub(super) fn step(&mut self, guard: &RecursionGuard) -> Duration {
         let mut rest = self.watch_limit(guard);
@@ -84,7 +90,7 @@ impl Run {
             // A scan for retainers costs far more than a snapshot. It has a budget of its own, so that it does not
             // make the snapshots too rare to judge.
             if is_saved && age >= self.state.next_scan {
-                self.attempt(|run| run.save_retainers(false));
+                self.attempt(|run| run.save_retainers(guard, false));
                 let cost = self.started.elapsed() - age;
                 let by_default = if self.options.period.is_none() { (50 * cost).min(age / 2) } else { Duration::ZERO };
                 self.state.next_scan = age.saturating_add(by_default.max(2 * cost));
@@ -158,7 +164,7 @@ impl Run {
         let path = self.snapshot_without_scan(guard, reason)?;
         // The scan comes after the snapshot is on disk, since it takes time and memory that the process may not
         // have.
-        self.attempt(|run| run.save_retainers(reason == Reason::Exit));
+        self.attempt(|run| run.save_retainers(guard, reason == Reason::Exit));
         Ok(path)
     }
 
@@ -173,12 +179,12 @@ impl Run {
         saved.and_then(|path| noted.map(|()| path))
     }
 
-    fn save_retainers(&mut self, at_exit: bool) -> io::Result<()> {
+    fn save_retainers(&mut self, guard: &RecursionGuard, at_exit: bool) -> io::Result<()> {
         if !cfg!(feature = "record") || !owners::is_tracking() {
             return Ok(());
         }
         let live = capture::stats().bytes_in_use;
-        self.folder.set_scan(&owners::retainers()?, live, at_exit)
+        self.folder.set_scan(&owners::untyped_retainers(guard)?, live, at_exit)
     }
 
     fn point(&mut self, guard: &RecursionGuard) -> io::Result<()> {

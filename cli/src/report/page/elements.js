@@ -95,7 +95,8 @@ function tableOf(table, pick) {
  */
 function retainedOf(row, whole, levels) {
   const blocks = element("span", "quiet", ` in ${row.blocks.toLocaleString("en")} block${row.blocks === 1 ? "" : "s"}`);
-  const parts = [element("b", "", bytes(row.bytes)), element("code", "", row.text, blocks)];
+  const remarks = (row.remarks ?? []).map((remark) => `; ${remark}`).join("");
+  const parts = [element("b", "", bytes(row.bytes)), element("code", "", row.text, blocks, remarks)];
   const line = element(row.children.length ? "summary" : "p", "retained", ...parts);
   line.style.setProperty("--share", percent(row.bytes, whole));
   if (!row.children.length) return line;

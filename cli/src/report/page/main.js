@@ -29,12 +29,13 @@ function findInFlame(text) {
 }
 
 /** @param {Suspect} suspect */
-function suspectOf({ rate, about, name, place, holding, parts, stack }) {
+function suspectOf({ rate, about, name, place, holding, holder, parts, stack }) {
   const lines = (/** @type {string[]} */ texts) => texts.map((text) => element("p", "stack", text));
   const pace = [element("p", "rate", `${about ? "~" : "+"}${bytes(rate)}/s`), element("p", "quiet", `${bytes(rate * 3600)} an hour`)];
   const what = [
     element("p", "", element("b", "", name), " ", element("code", "", button("link", place, () => findInFlame(place)))),
     element("p", "", `Holds ${holding.replace("  ", ": ")}`),
+    ...(holder ? [element("p", "", "Held by ", element("code", "", holder))] : []),
     ...lines(parts),
     element("details", "", element("summary", "", "Stack"), ...lines(stack)),
   ];
@@ -63,8 +64,8 @@ function fillPage() {
     ...page.histograms.map((histogram) => section(histogram.title, binsOf(histogram))),
     ...page.tables.map((table) => section(table.title, tableOf(table))),
   );
-    for (const [title, { sections, notes }] of page.scans ?? []) {
-    const whole = sections.reduce((sum, row) => sum + row.bytes, 0);
+  for (const [title, { sections, notes }] of page.scans ?? []) {
+    const whole = Math.max(...sections.map((row) => row.bytes));
     const rows = [...sections.map((row) => retainedOf(row, whole, 4)), ...notes.map((note) => element("p", "quiet more", `Note: ${note}.`))];
     byId("scans").append(section(title, element("div", "", ...rows)));
   }

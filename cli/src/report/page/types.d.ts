@@ -33,6 +33,7 @@ interface Suspect {
   name: string;
   place: string;
   holding: string;
+  holder: string | null;
   parts: string[];
   stack: string[];
 }
@@ -56,6 +57,7 @@ interface Retained {
   bytes: number;
   blocks: number;
   mostly: string | null;
+  remarks?: string[];
   children: Retained[];
 }
 
@@ -70,7 +72,7 @@ interface Page {
   facts: [name: string, value: string][];
   verdict: { state: "bad" | "good" | "unknown"; text: string; note?: string | null; suspects: Suspect[] };
   series?: Series;
-    scans?: [title: string, scan: Scan][];
+  scans?: [title: string, scan: Scan][];
   views: View[];
   tree: Stacks;
   histograms: Bins[];

@@ -1,0 +1,62 @@
+//! Answers the request for a frozen copy of the process.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use super::wire::{self, DONE, Refusal};
+use crate::engine::{RecursionGuard, TABLE};
+use crate::export::json;
+use crate::owners::Places;
+use crate::sys::cgroup;
+use crate::sys::child::{self, Ending, Listing, Run};
+use crate::{allocator, capture};
+
+/// How many children try to list the allocator's blocks. One fails if another thread held the allocator's lock.
+const MAX_TRIES: usize = 4;
+
+pub(super) fn snapshot_json(guard: &RecursionGuard) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    json::compact_document(guard, capture::folded_snapshot(guard), None).write(&mut bytes as &mut dyn io::Write)?;
+    Ok(bytes)
+}
+
+/// Sends all but the last reply of `Request::Freeze`, and returns that.
+pub(super) fn freeze(guard: &RecursionGuard, stream: &UnixStream, is_forced: bool) -> io::Result<Vec<u8>> {
+    if let Some((room, needed)) = cgroup::room().zip(cgroup::used_by_process()).filter(|it| it.0 < it.1 && !is_forced) {
+        return Err(Refusal::NoRoom(room, needed).into());
+    }
+    wire::send(stream, DONE, &snapshot_json(guard)?)?;
+    wire::send(stream, DONE, Places::now(guard)?.to_lines().as_bytes())?;
+
+    let blocks = capture::stats().blocks_in_use as usize;
+    let limit = Duration::from_secs(120 + blocks as u64 / 100_000);
+    let lister = allocator::global_tally(guard).and_then(|(setup, _)| setup.list_blocks);
+    let mut pauses = Duration::ZERO;
+    for list in lister.into_iter().cycle().take(MAX_TRIES).map(Some).chain([None]) {
+        let mut tracked: Vec<Run> = Vec::new();
+        if list.is_none() {
+            TABLE.for_each_live(|entry| tracked.push([entry.address, entry.value.size, 1]));
+        }
+        // C code may have blocks in the same allocator.
+        let max_runs = blocks.saturating_mul(2).saturating_add(1 << 22);
+        let listing = list.map_or(Listing::Given(&tracked), |list| Listing::Allocator { list, max_runs });
+        let (ending, pause) = match child::serve_frozen(stream, listing, limit) {
+            Ok(result) => result,
+            Err(error) => {
+                io::Write::write_all(&mut &*stream, &wire::NO_CHILD.to_ne_bytes())?;
+                return Err(Refusal::NoChild(error).into());
+            }
+        };
+        pauses += pause;
+        match ending {
+            Ending::Released => return Ok((pauses.as_nanos() as u64).to_ne_bytes().to_vec()),
+            Ending::ListingFailed => {}
+            Ending::Broken => break,
+        }
+    }
+    // The client may be waiting for raw bytes, and must not take a reply for them.
+    stream.shutdown(Shutdown::Both)?;
+    Err(Refusal::Broken.into())
+}
