@@ -105,6 +105,7 @@ impl SiteRow {
     }
 
     /// Such as `table (src/cache.rs:31)`.
+    #[cfg_attr(not(all(target_os = "linux", feature = "control")), allow(dead_code))]
     pub(crate) fn title(&self) -> String {
         format!("{} ({})", self.container.as_deref().unwrap_or("block"), self.place())
     }

@@ -25,7 +25,8 @@ pub(in crate::owners) struct Local<'a> {
     /// The entry with its name and type.
     pub(in crate::owners) declaration: Entry<'a, 'a>,
     pub(in crate::owners) function: &'a str,
-    pub(in crate::owners) address: usize,
+    pub(in crate::owners) address: Option<usize>,
+    pub(in crate::owners) frame: Range<usize>,
 }
 
 struct Frame {
@@ -58,24 +59,30 @@ impl<'a> Unwinder<'a> {
         Some(Self { index, bias: bias as u64, header, table, bases })
     }
 
-    /// The local variables that can be located on a stack, outermost first.
+    /// The local variables of a stack, outermost first.
     pub(in crate::owners) fn locals(&self, stack: Range<usize>, memory: &mut Memory<'_>) -> Vec<Local<'a>> {
         let mut locals = Vec::new();
-        for Frame { instruction, registers, .. } in self.frames(stack, memory).into_iter().take(MAX_FRAMES) {
+        for Frame { instruction, registers, place, .. } in self.frames(stack, memory).into_iter().take(MAX_FRAMES) {
             let Some(function) = self.index.function_at(instruction) else { continue };
             let mut context = Context { bias: self.bias, instruction, registers, ..Context::default() };
             context.frame_base = context.frame_base_of(self.index, &function, memory);
             let mut scope = Some((self.name_of(&function), function));
             for _ in 0..MAX_NESTING {
                 let Some((function, entry)) = scope.take() else { break };
+                let local = |entry: &Entry<'a, 'a>, address: Option<usize>| Local {
+                    declaration: entry.declaration(),
+                    function,
+                    address,
+                    frame: place.clone(),
+                };
+                // An inlined call does not list the parameters that have no location.
+                let declared = entry.declaration().children();
+                locals.extend(
+                    declared.iter().filter(|it| it.raw.tag == DW_TAG_formal_parameter).map(|it| local(it, None)),
+                );
                 for child in entry.children() {
                     if [DW_TAG_variable, DW_TAG_formal_parameter].contains(&child.raw.tag) {
-                        let address = context.locate(self.index, &child, memory);
-                        locals.extend(address.map(|address| Local {
-                            declaration: child.declaration(),
-                            function,
-                            address,
-                        }));
+                        locals.push(local(&child, context.locate(self.index, &child, memory)));
                     } else if self.covers(&child, instruction) {
                         let is_call = child.raw.tag == DW_TAG_inlined_subroutine;
                         scope = Some((if is_call { self.name_of(&child) } else { function }, child));

@@ -36,6 +36,8 @@ pub(in crate::owners) struct Index<'a> {
     pub(in crate::owners) variables: Vec<EntryId>,
     /// Sorted by address.
     functions: Vec<(Range<u64>, EntryId)>,
+    /// The code of `async` functions and blocks, by namespace.
+    pub(super) futures: HashMap<Namespace, Vec<EntryId>, FixedState>,
     /// For each crate, some of its functions: one for each unit and source file.
     crates: HashMap<Namespace, Vec<(usize, u64, EntryId)>, FixedState>,
     /// The addresses of `.eh_frame_hdr` and `.eh_frame`, whose contents a separate debug file lacks.
@@ -66,6 +68,7 @@ pub(in crate::owners) fn with_index<R>(
         definitions: HashMap::default(),
         variables: Vec::new(),
         functions: Vec::new(),
+        futures: HashMap::default(),
         crates: HashMap::default(),
         unwind_tables: place(".eh_frame_hdr").zip(place(".eh_frame")).map(Into::into),
     };
@@ -120,6 +123,9 @@ impl<'a> Index<'a> {
                     self.definitions.entry((namespace, name)).or_insert(id);
                 }
             } else {
+                if name().is_some_and(|name| name.starts_with(b"{async_")) {
+                    self.futures.entry(namespace).or_default().push(id);
+                }
                 let low = entry.attr_value(DW_AT_low_pc).and_then(|it| self.dwarf.attr_address(unit, it).ok()?);
                 if let Some((low @ 1.., len)) = low.zip(entry.attr(DW_AT_high_pc).and_then(|it| it.udata_value())) {
                     self.functions.push((low..low.saturating_add(len), id));
@@ -235,6 +241,19 @@ impl<'a> Entry<'_, 'a> {
         let (name, folder) = (text(file.path_name())?, file.directory(header).and_then(text));
         let folder = folder.filter(|folder| !folder.is_empty() && !name.starts_with('/'));
         Some(absolute(self.unit, &folder.map_or_else(|| name.to_string(), |folder| format!("{folder}/{name}"))))
+    }
+
+    /// The entries in this function's blocks that have this name.
+    pub(super) fn descendants_named(&self, name: &str) -> Vec<Self> {
+        let (mut pending, mut found) = (self.children(), Vec::new());
+        while let Some(entry) = pending.pop() {
+            if entry.raw.tag == gimli::DW_TAG_lexical_block {
+                pending.extend(entry.children());
+            } else if entry.name() == Some(name) {
+                found.push(entry);
+            }
+        }
+        found
     }
 
     pub(super) fn children(&self) -> Vec<Self> {

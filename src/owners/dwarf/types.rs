@@ -196,10 +196,21 @@ impl<'a> Types<'a> {
         )
     }
 
-    /// The file and line of the `.await` at which a future has this variant.
-    pub(in crate::owners) fn place_of(&self, variant: &Variant<'a>) -> Option<(String, u32)> {
-        let entry = self.index.entry(variant.entry)?;
-        Some((entry.file()?, entry.number(DW_AT_decl_line)? as u32))
+    /// The file and line of the `.await` at which a future has this variant. For one in a macro such as `select!`, that
+    /// is the macro's own source. The function's variable for what is awaited then has the line that uses the macro.
+    pub(in crate::owners) fn place_of(&self, future: TypeId, variant: &Variant<'a>) -> Option<(String, u32)> {
+        let place = |entry: &Entry<'_, 'a>| Some((entry.file()?, entry.number(DW_AT_decl_line)? as u32));
+        let definition = self.index.entry(*self.known.borrow().get_index(future as usize)?.0)?;
+        let awaited = variant.members.iter().find(|member| member.name == "__awaitee").map(|member| member.ty);
+        let functions = self.index.futures.get(&definition.namespace()).into_iter().flatten();
+        let variables =
+            functions.filter_map(|&id| self.index.entry(id)).flat_map(|it| it.descendants_named("__awaitee"));
+        let mut places =
+            Vec::from_iter(variables.filter(|it| Some(self.of(it)) == awaited).filter_map(|it| place(&it)));
+        let own = place(&self.index.entry(variant.entry)?);
+        places.retain(|place| own.as_ref().is_none_or(|own| own.0 != place.0));
+        places.dedup();
+        if places.len() == 1 { places.pop() } else { own }
     }
 
     /// The outermost member with this name within a value of type `id`, and its offset in that value. Going by name

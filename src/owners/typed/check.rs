@@ -7,6 +7,8 @@ use super::spans::Reading;
 use super::walk::Walk;
 use crate::owners::dwarf::types::Tag;
 
+/// How many pointers to go through when a type is tried on memory that may have any other.
+pub(super) const TRIAL_DEPTH: u32 = 3;
 /// How many values of an array or a container are tested.
 const MAX_VALUES: usize = 4;
 /// How many of a table's slots are searched for those.
@@ -28,6 +30,8 @@ impl Walk<'_, '_> {
     /// invalid in another way. `depth` is how many pointers to go through.
     pub(super) fn check(&mut self, shape: &Shape, at: usize, depth: u32) -> Option<u32> {
         let reading = match shape {
+            // It speaks for the value if it is valid, and not against it otherwise.
+            &Shape::Doubtful(ty) if depth > 1 => return self.check(&self.shapes.of(ty), at, depth).or(Some(0)),
             Shape::Nothing | Shape::Task | Shape::Doubtful(_) | Shape::Words(_) => return Some(0),
             Shape::Parts(parts) => {
                 return parts.iter().map(|it| self.check(&it.shape, at.wrapping_add(it.offset), depth)).sum();

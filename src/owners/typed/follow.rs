@@ -2,12 +2,13 @@
 
 use super::heap::{Claim, Request, in_spare_units};
 use super::labels::Label;
-use super::queue::{Piece, Rank, Source, Task};
+use super::queue::{Piece, Rank, Source, Task, Trust};
 use super::shape::{Hold, Pointer, Shape, View, WORD};
 use super::spans::{Reading, Span};
 use super::walk::Walk;
 use crate::owners::dwarf::names;
-use crate::owners::dwarf::types::{TypeId, UNKNOWN};
+use crate::owners::dwarf::types::TypeId;
+use crate::owners::graph::{NONE, Node};
 
 /// The most bytes in the block that the `Bytes` of one buffer share.
 const MAX_HEADER: usize = 64;
@@ -22,8 +23,8 @@ impl Walk<'_, '_> {
                     Task::Table => self.follow_table(piece, source),
                     Task::TreeNode => self.follow_tree_node(piece, source),
                     Task::Words => self.follow_words(piece.address, piece.count, source),
-                    Task::Doubtful => self.follow_if_valid(piece, source),
-                    Task::Target(hold, is_last_resort) => self.follow_target(piece, hold, is_last_resort, source),
+                    Task::Doubtful(has_own_label) => self.follow_if_valid(piece, has_own_label, source),
+                    Task::Target(hold, trust) => self.follow_target(piece, hold, trust, source),
                     Task::Guess => self.guess(piece.address, source),
                 }
             }
@@ -37,7 +38,11 @@ impl Walk<'_, '_> {
             Shape::Parts(parts) => {
                 for part in parts {
                     let label = part.name.map_or(source.label, |name| self.found.labels.enter(source.label, name));
-                    self.follow(&part.shape, at.wrapping_add(part.offset), Source { label, ..source });
+                    let (at, source) = (at.wrapping_add(part.offset), Source { label, ..source });
+                    match *part.shape {
+                        Shape::Doubtful(ty) => self.push_doubtful(at, ty, part.name.is_some(), source),
+                        ref shape => self.follow(shape, at, source),
+                    }
                 }
                 return;
             }
@@ -48,7 +53,7 @@ impl Walk<'_, '_> {
             &Shape::Array(ty, count) => {
                 return self.follow_values(Piece { task: Task::Values, address: at, count, ty }, source);
             }
-            &Shape::Doubtful(ty) => return self.push_doubtful(at, ty, source),
+            &Shape::Doubtful(ty) => return self.push_doubtful(at, ty, false, source),
             &Shape::Words(len) => return self.follow_words(at, len, source),
             Shape::Pointer(pointer) => return self.follow_pointer(pointer, at, source),
             Shape::View(view) => return self.follow_view(view, at, source),
@@ -94,55 +99,60 @@ impl Walk<'_, '_> {
         }
     }
 
-    pub(super) fn push_doubtful(&mut self, address: usize, ty: TypeId, source: Source) {
+    pub(super) fn push_doubtful(&mut self, address: usize, ty: TypeId, has_own_label: bool, source: Source) {
         // Of two values of one type, the one on a stack is the likelier to have been moved.
-        let is_lasting = !self.is_root(source) || self.heap.places.statics.iter().any(|it| it.contains(&address));
-        let rank = Rank::Doubtful(2 * self.shapes.height(ty) + u32::from(is_lasting));
-        self.queue.push(rank, Piece { task: Task::Doubtful, address, count: 1, ty }, source);
+        let rank = Rank::Doubtful(2 * self.shapes.height(ty) + u32::from(!self.is_local(address, source)));
+        self.queue.push(rank, Piece { task: Task::Doubtful(has_own_label), address, count: 1, ty }, source);
     }
 
-    fn follow_if_valid(&mut self, value: Piece, source: Source) {
+    /// Whether the value at `at` is in a local variable.
+    fn is_local(&self, at: usize, source: Source) -> bool {
+        let places = self.heap.places;
+        self.is_root(source)
+            && !places.statics.iter().chain(places.threads.iter().map(|it| &it.locals)).any(|it| it.contains(&at))
+    }
+
+    fn follow_if_valid(&mut self, value: Piece, has_own_label: bool, source: Source) {
         let is_new = !self.is_root(source) || self.seen_on_stack.insert((value.address, value.ty));
         if is_new && self.check(&self.shapes.of(value.ty), value.address, u32::from(self.is_root(source))).is_some() {
             self.follow_values(value, source);
+        } else if has_own_label {
+            self.found.labels.values[source.label as usize] -= 1;
         }
     }
 
     fn follow_pointer(&mut self, pointer: &Pointer, at: usize, source: Source) {
-        let target = self.target(pointer, at);
+        let mut target = self.target(pointer, at);
         let rank = match pointer.hold {
             _ if target.address < 1 << 16 => return,
             Hold::Owned if self.own(self.span_of_target(target, Hold::Owned), source) => return,
             Hold::Owned => return self.push_guess(target.address, source),
-            // One variable can be reached twice, and must count once.
-            Hold::Shared if self.is_root(source) && !self.seen_on_stack.insert((at + pointer.offset, UNKNOWN)) => {
-                return;
-            }
             _ if pointer.is_last_resort => Rank::LastResort,
+            Hold::Shared if self.is_local(at, source) => {
+                target.task = Task::Target(Hold::Shared, Trust::Unsure);
+                Rank::Sure
+            }
             Hold::Shared => Rank::Sure,
             Hold::Borrowed if self.is_root(source) && target.count == 1 && self.heap.is_on_stack(target.address) => {
-                return self.push_doubtful(target.address, target.ty, source);
+                return self.push_doubtful(target.address, target.ty, false, source);
             }
             // Without a whole list of blocks, nothing tells a block from a part of one.
             Hold::Borrowed if self.heap.deduced.is_some() => return,
-            _ if self
-                .heap
-                .around(target.address)
-                .is_some_and(|(node, _)| self.heap.claim_of(node) != Claim::Unclaimed) =>
-            {
-                return;
-            }
+            _ if self.heap.is_claimed(target.address) => return,
             Hold::Raw if !self.is_root(source) => Rank::Raw(self.shapes.height(target.ty)),
             _ => Rank::Borrowed(self.shapes.height(target.ty)),
         };
         self.queue.push(rank, target, source);
     }
 
-    fn follow_target(&mut self, target: Piece, hold: Hold, is_last_resort: bool, source: Source) {
+    fn follow_target(&mut self, target: Piece, hold: Hold, trust: Trust, source: Source) {
         if hold == Hold::Shared {
-            if !self.hold_shared(target, is_last_resort, source) {
+            if !self.hold_shared(target, trust, source) {
                 self.push_guess(target.address, source);
             }
+            return;
+        }
+        if self.heap.is_claimed(target.address) {
             return;
         }
         // Nothing vouches for this pointer, so the value behind it must be valid.
@@ -157,7 +167,7 @@ impl Walk<'_, '_> {
             address: target.address.wrapping_sub((2 * WORD).max(self.shapes.types.get(target.ty).align)),
             ..target
         };
-        if !(self.heap.deduced.is_none() && self.hold_shared(counts, true, source)) {
+        if !(self.heap.deduced.is_none() && self.hold_shared(counts, Trust::Unsure, source)) {
             self.push_guess(target.address, source);
         }
     }
@@ -181,25 +191,44 @@ impl Walk<'_, '_> {
     }
 
     /// Claims a block for a span, and queues what is in it.
-    pub(super) fn fill(&mut self, node: u32, span: &Span, claim: Claim, source: Source) {
+    pub(super) fn fill(&mut self, node: Node, span: &Span, claim: Claim, source: Source) -> Node {
         let inside = self.claim(node, span.request.start, span.request.size, claim, source);
         self.count(span.counted_as.0, span.counted_as.1, span.request.size);
         span.contents.into_iter().flatten().for_each(|piece| self.push_contents(piece, inside));
+        inside.node
+    }
+
+    /// Claims the block of an `Rc` or an `Arc`, none of whose `strong` references has been met for sure.
+    pub(super) fn fill_unheld(&mut self, node: Node, span: &Span, strong: u32, label: Label) -> Node {
+        let node = self.fill(
+            node,
+            span,
+            Claim::Shared { ty: span.counted_as.0, unseen: strong },
+            Source { node: NONE, label },
+        );
+        self.found.unheld.insert(node);
+        node
     }
 
     /// Meets one reference to an `Rc` or an `Arc`. Returns whether there is one at the target.
-    fn hold_shared(&mut self, target: Piece, is_last_resort: bool, source: Source) -> bool {
+    fn hold_shared(&mut self, target: Piece, trust: Trust, source: Source) -> bool {
         let Some(span) = self.span_of_target(target, Hold::Shared).flatten() else { return false };
         let Some(node) = self.heap.fitting(span.request) else { return false };
         match self.heap.claim_of(node) {
             Claim::Unclaimed => {
                 let Some(strong) = self.strong_count(target.address) else { return false };
-                self.fill(node, &span, Claim::Shared { ty: target.ty, unseen: strong - 1 }, source);
+                if trust == Trust::Unsure {
+                    let node = self.fill_unheld(node, &span, strong, source.label);
+                    self.found.unsure_edges.push((source, node));
+                } else {
+                    self.fill(node, &span, Claim::Shared { ty: target.ty, unseen: strong - 1 }, source);
+                }
             }
+            Claim::Shared { .. } if trust == Trust::Unsure => self.found.unsure_edges.push((source, node)),
             // A reference beyond the strong count is a stale copy.
             Claim::Shared { ty, unseen: unseen @ 1.. } => {
                 self.heap.records[node as usize].claim = Claim::Shared { ty, unseen: unseen - 1 };
-                if !is_last_resort {
+                if trust == Trust::Sure {
                     self.share(node, source);
                 }
             }
@@ -272,7 +301,7 @@ impl Walk<'_, '_> {
             let (container, arguments) = names::split(&outer);
             let is_pair = element.starts_with('(') || element.starts_with("BTreeMap<");
             match arguments[..] {
-                [first, ..] if first == element || first == format!("[{element}]") => true,
+                [only] if only == element || only == format!("[{element}]") => true,
                 [key, ..] if container.ends_with("Set") => is_pair && element.contains(key),
                 [key, value, ..] => is_pair && element.contains(key) && element.contains(value),
                 _ => false,

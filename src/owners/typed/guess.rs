@@ -3,6 +3,7 @@
 //! An `Rc` or an `Arc` can get its type back, if just one of the program's types is valid in it. That is how a reference
 //! cycle is named, since nothing typed leads to one.
 
+use super::check::TRIAL_DEPTH;
 use super::heap::Claim;
 use super::labels::{Name, Role};
 use super::queue::{Piece, Rank, Source, Task};
@@ -11,9 +12,6 @@ use super::spans::Span;
 use super::walk::Walk;
 use crate::owners::dwarf::types::{TypeId, UNKNOWN};
 use crate::owners::graph::{NONE, Node};
-
-/// How many pointers to go through when a type is tried on a block.
-const TRIAL_DEPTH: u32 = 3;
 
 impl Walk<'_, '_> {
     pub(super) fn follow_words(&mut self, start: usize, len: usize, source: Source) {
@@ -40,14 +38,14 @@ impl Walk<'_, '_> {
         let Some((node, block)) = self.heap.around(address) else { return };
         let is_from_guess = matches!(self.heap.claim_of(source.node), Claim::Guessed { .. });
         match self.heap.claim_of(node) {
-            Claim::Unclaimed if self.infer(node, source.label) => self.found.unsure_edges.push((source.node, node)),
+            Claim::Unclaimed if self.infer(node, source.label) => self.found.unsure_edges.push((source, node)),
             Claim::Unclaimed => self.claim_as_guess(node, source),
             // A stack has too many stale words to make a block look shared.
             Claim::Guessed { round } if round == self.round && (is_from_guess || round == 0) && node != source.node => {
                 self.share(node, source)
             }
             Claim::Shared { unseen: 1.., .. } if [0, 2 * WORD].contains(&(address - block.start)) => {
-                self.found.unsure_edges.push((source.node, node));
+                self.found.unsure_edges.push((source, node));
             }
             _ => {}
         }
@@ -96,7 +94,7 @@ impl Walk<'_, '_> {
         best.sort_by_key(|it| std::cmp::Reverse(it.0));
         let is_clear = best.get(1).is_none_or(|second| second.0 < best[0].0);
         let Some((_, span)) = best.first().filter(|_| is_clear) else { return false };
-        self.fill(node, span, Claim::Shared { ty: span.counted_as.0, unseen: strong }, Source { node: NONE, label });
+        self.fill_unheld(node, span, strong, label);
         true
     }
 

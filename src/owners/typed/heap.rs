@@ -77,6 +77,10 @@ impl<'a> Heap<'a> {
         self.records.get(node as usize).map_or(Claim::Unclaimed, |record| record.claim)
     }
 
+    pub(super) fn is_claimed(&self, address: usize) -> bool {
+        self.listed.find(address).is_some_and(|node| self.claim_of(node) != Claim::Unclaimed)
+    }
+
     /// The listed block that `address` is in, and its addresses.
     pub(super) fn around(&self, address: usize) -> Option<(Node, Range<usize>)> {
         self.listed.find(address).map(|node| (node, self.listed.range(node as usize)))

@@ -22,6 +22,16 @@ pub(super) enum Rank {
     Sure,
 }
 
+/// How a reference to an `Rc` or an `Arc` counts.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trust {
+    Sure,
+    /// It may be a stale copy. It holds the block only if the sure references do not add up to the strong count.
+    Unsure,
+    /// It is part of the strong count, but holds the block only if nothing else does.
+    LastResort,
+}
+
 /// What is at a job's address.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Task {
@@ -33,10 +43,10 @@ pub(super) enum Task {
     TreeNode,
     /// `count` bytes of no known type.
     Words,
-    /// A value that may be dead.
-    Doubtful,
-    /// What a pointer to `count` values points to. The flag is `Pointer::is_last_resort`.
-    Target(Hold, bool),
+    /// A value that may be dead. The flag says that its label has counted it, which is undone if it is.
+    Doubtful(bool),
+    /// What a pointer to `count` values points to.
+    Target(Hold, Trust),
     /// What a word points to.
     Guess,
 }

@@ -41,8 +41,6 @@ const LAST_NODES: [&str; 3] = ["reference cycle", "no known owner", SHARED];
 
 fn graph_of(records: &[Record], found: &mut Findings) -> Graph {
     let (blocks, mut edges) = (records.len() as Node, std::mem::take(&mut found.edges));
-    let has_unseen = |node: Node| matches!(records[node as usize].claim, Claim::Shared { unseen: 1.., .. });
-    edges.extend(found.unsure_edges.drain(..).filter(|edge| has_unseen(edge.1)));
     edges.iter_mut().filter(|edge| edge.0 >= blocks).for_each(|edge| edge.0 = blocks + root_node(edge.0));
     edges.sort_unstable();
     let roots = Vec::from_iter(blocks..blocks + found.roots.len() as Node);
@@ -56,7 +54,8 @@ fn graph_of(records: &[Record], found: &mut Findings) -> Graph {
         (graph.components(0..blocks, &mut seen), IndexMap::<u32, (Node, bool), FixedState>::default());
     for (node, part) in (0..blocks).filter_map(|node| Some((node, parts.source_of(node)?))) {
         // Nothing outside its component points to it, so if all its references have been met, they form a cycle.
-        let is_cycle = matches!(records[node as usize].claim, Claim::Shared { unseen: 0, .. });
+        let is_cycle = matches!(records[node as usize].claim, Claim::Shared { unseen: 0, .. })
+            && graph.targets(node).iter().any(|&target| parts.of[target as usize] == part);
         let entry = entries.entry(part).or_insert((node, is_cycle));
         *entry = if is_cycle && !entry.1 { (node, true) } else { *entry };
     }

@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use super::check::TRIAL_DEPTH;
 use super::labels::{Name, Role};
 use super::queue::{Piece, Rank, Task};
+use super::shape::Hold;
 use super::walk::Walk;
 use crate::owners::dwarf::frames::Unwinder;
 use crate::owners::dwarf::locations::Context;
@@ -48,19 +50,38 @@ impl Walk<'_, '_> {
         covered
     }
 
-    /// Queues the local variables that the debug information can locate.
+    /// Queues the local variables that can be located.
     pub(super) fn add_locals(&mut self) {
         let (types, places) = (&self.shapes.types, self.heap.places);
         let Some(unwinder) = Unwinder::new(types.index, places.bias, &mut self.memory) else { return };
         for thread in &places.threads {
+            let mut searched = HashSet::new();
             for local in unwinder.locals(thread.stack.clone(), &mut self.memory) {
                 let ty: TypeId = types.of(&local.declaration);
-                if let Some(name) = local.declaration.name().filter(|_| !self.shapes.of(ty).is_nothing()) {
-                    let source = self.root(Name::new(Role::Root, format!("{name} in {}", local.function), ty));
-                    self.push_doubtful(local.address, ty, source);
+                let Some(name) = local.declaration.name().filter(|_| !self.shapes.of(ty).is_nothing()) else {
+                    continue;
+                };
+                let found =
+                    searched.insert((local.frame.start, ty)).then(|| self.find_future(ty, local.frame)).flatten();
+                for address in local.address.into_iter().chain(found) {
+                    let source = self.root(Name::new(Role::Root, format!("local {name} in {}", local.function), ty));
+                    self.push_doubtful(address, ty, true, source);
                 }
             }
         }
+    }
+
+    /// If `ty` is a future or a box of one, the place in a frame where it is most surely valid. The debug information
+    /// loses track of a future when `block_on` pins it.
+    fn find_future(&mut self, ty: TypeId, frame: Range<usize>) -> Option<usize> {
+        let (shape, layout) = (self.shapes.of(ty), self.shapes.types.get(ty));
+        let boxed =
+            shape.only_pointer().filter(|it| it.hold == Hold::Owned).map(|it| self.shapes.types.get(it.pointee));
+        boxed.as_ref().unwrap_or(&layout).is_future().then_some(())?;
+        let places =
+            (frame.start.next_multiple_of(layout.align)..=frame.end.checked_sub(layout.size)?).step_by(layout.align);
+        let evidence = places.filter_map(|at| Some((self.check(&shape, at, TRIAL_DEPTH)?, at)));
+        evidence.max().filter(|&(evidence, _)| evidence > 0).map(|(_, at)| at)
     }
 
     /// Queues the words of the statics and thread-locals that are not `covered` by a type.

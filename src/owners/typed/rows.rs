@@ -64,11 +64,16 @@ impl Rows<'_, '_> {
         };
         let (singles, rest): (Vec<u32>, _) =
             self.retained.tree.groups[group as usize].children.iter().copied().partition(is_single);
-        let own = Some(self.name_of(group)).filter(|name| name != SHARED);
+        let own = Some(self.name_of(group)).filter(|name| name != SHARED && !self.is_future(group));
         singles
             .into_iter()
             .for_each(|child| self.add_heads(child, path.iter().cloned().chain(own.clone()).collect(), heads));
         heads.push((group, rest, path));
+    }
+
+    /// Whether it is a variable that holds a future, which a runtime has named.
+    fn is_future(&self, group: u32) -> bool {
+        names::short(names::without_wrappers(&self.shapes.types.full_name(self.name(group).ty))).starts_with("{async")
     }
 
     fn name_of(&self, group: u32) -> String {

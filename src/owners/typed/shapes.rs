@@ -155,15 +155,18 @@ impl<'a> Shapes<'a> {
         }
     }
 
-    /// `Type.field`, or `variable in function` for what a future or a closure keeps.
+    /// `Type.field`, or `local NAME in FUNCTION` for what a future or a closure keeps.
     fn name_of(&self, ty: &Type<'a>, variant: &str, member: &str) -> Option<String> {
         let name = member.trim_start_matches("_ref__");
         self.is_users(ty).then_some(())?;
         match name.strip_prefix("__") {
             Some(_) if ty.name.starts_with('{') => None,
-            None if ty.name.starts_with('{') => {
-                Some(format!("{} in {}", name.replace("__", "."), names::function(&ty.path)))
-            }
+            None if ty.name.starts_with('{') => Some(format!(
+                "{} {} in {}",
+                if ty.is_future() { "local" } else { "captured" },
+                name.replace("__", "."),
+                names::function(&ty.path)
+            )),
             position => Some(format!("{}{variant}.{}", ty.base_name(), position.unwrap_or(name))),
         }
     }

@@ -1,8 +1,8 @@
 //! Reads which memory a pointer or a container means, and what is in it. Any number that is read may be nonsense.
 
 use super::heap::Request;
-use super::queue::{Piece, Task};
-use super::shape::{Extent, Hold, List, Pointer, Table, Tree, WORD};
+use super::queue::{Piece, Task, Trust};
+use super::shape::{Extent, Hold, List, Pointer, Shape, Table, Tree, WORD};
 use super::walk::Walk;
 use crate::owners::dwarf::types::{Layout, TypeId, UNKNOWN};
 
@@ -46,7 +46,8 @@ impl Walk<'_, '_> {
             }
         };
         let address = self.field(at, pointer.offset) & !flags;
-        Piece { task: Task::Target(pointer.hold, pointer.is_last_resort), address, count, ty }
+        let trust = if pointer.is_last_resort { Trust::LastResort } else { Trust::Sure };
+        Piece { task: Task::Target(pointer.hold, trust), address, count, ty }
     }
 
     pub(super) fn span_of_target(&self, Piece { address, count, ty, .. }: Piece, hold: Hold) -> Reading {
@@ -92,8 +93,9 @@ impl Walk<'_, '_> {
                 ty: list.element,
             })
         };
-        // Nobody looks for a number of `u8`s.
-        let is_primitive = matches!(element.layout, Layout::Plain) && element.path.is_empty();
+        // Nobody looks for a number of `u8`s, and an inner container is counted with its own block.
+        let is_primitive = matches!(element.layout, Layout::Plain) && element.path.is_empty()
+            || matches!(*self.shapes.of(list.element), Shape::List(_) | Shape::View(_) | Shape::Tree(_));
         Some(Some(Span {
             request: Request { start, size, align: element.align, may_shrink: true },
             counted_as: if is_primitive { (list.itself, 1) } else { (list.element, len) },

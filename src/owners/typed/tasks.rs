@@ -113,7 +113,7 @@ impl<'a> Walk<'_, 'a> {
         let ty = types.get(future);
         let place = match (&ty.layout, state) {
             (Layout::Enum(_, variants), Some((_, variant))) if self.shapes.is_users(&ty) => {
-                types.place_of(&variants[variant])
+                types.place_of(future, &variants[variant])
             }
             _ => None,
         };

@@ -30,8 +30,10 @@ pub(super) struct Findings {
     /// The labels of the roots. A root's node counts down from `NONE`, since the number of blocks is not known yet.
     pub(super) roots: IndexSet<Label, FixedState>,
     pub(super) edges: Vec<(Node, Node)>,
-    /// Guessed edges to an `Rc` or an `Arc`. They count only if its typed references do not add up to its strong count.
-    pub(super) unsure_edges: Vec<(Node, Node)>,
+    /// The references that have `Trust::Unsure`, and guessed ones to an `Rc` or an `Arc`.
+    pub(super) unsure_edges: Vec<(Source, Node)>,
+    /// The claimed blocks that have no edge yet.
+    pub(super) unheld: HashSet<Node, FixedState>,
     /// For a block whose holders have several labels, the part that those have in common.
     pub(super) common_labels: Map<Node, Label>,
     pub(super) census: IndexMap<TypeId, Census, FixedState>,
@@ -85,7 +87,13 @@ impl<'w, 'a> Walk<'w, 'a> {
     }
 
     /// Frees all but the results, and says whether memory could be read to the end.
-    pub(super) fn finish(self) -> (Vec<Record>, Findings, Option<std::io::Error>) {
+    pub(super) fn finish(mut self) -> (Vec<Record>, Findings, Option<std::io::Error>) {
+        let mut unsure = std::mem::take(&mut self.found.unsure_edges);
+        let is_needed = |node: Node| {
+            self.found.unheld.contains(&node) || matches!(self.heap.claim_of(node), Claim::Shared { unseen: 1.., .. })
+        };
+        unsure.retain(|&(_, node)| is_needed(node));
+        unsure.into_iter().for_each(|(source, node)| self.share(node, source));
         (self.heap.records, self.found, self.memory.error)
     }
 
@@ -110,7 +118,9 @@ impl<'w, 'a> Walk<'w, 'a> {
     pub(super) fn share(&mut self, node: Node, source: Source) {
         self.found.edges.push((source.node, node));
         let first = self.heap.records[node as usize].label;
-        if source.label != first {
+        if self.found.unheld.remove(&node) {
+            self.found.common_labels.insert(node, source.label);
+        } else if source.label != first {
             let common = self.found.common_labels.entry(node).or_insert(first);
             *common = self.found.labels.tree.common_ancestor(*common, source.label);
         }

@@ -137,6 +137,7 @@ fn garbled() {
         let tree = (0..40).map(|id| (id, session(id))).collect();
         (app, tree, Rc::new([session(id)]), Box::new(session(id)), bytes::Bytes::from(payload(id)).slice(1..))
     };
+    thread_local!(static ITEMS: RefCell<Vec<Item>> = const { RefCell::new(Vec::new()) });
     let mut items: Vec<Item> = (0..500).map(item).collect();
     let (words, len) = (items.as_mut_ptr().cast::<usize>(), size_of_val(&items[..]) / size_of::<usize>());
     for _ in 0..len / 4 {
@@ -147,7 +148,7 @@ fn garbled() {
             words.add(random() % len).write_volatile(noise[random() % noise.len()]);
         }
     }
+    ITEMS.set(items);
     wait();
-    black_box(&items);
-    std::process::exit(0);
+    std::mem::forget(ITEMS.take());
 }
