@@ -44,8 +44,9 @@ pub fn as_pid(argument: &Path) -> Option<u32> {
 pub fn read_answer(path: &Path) -> Result<Option<Owners>> {
     let bytes = if path.is_file() { fs::read(path).unwrap_or_default() } else { Vec::new() };
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    // We write the format first, and so does every tool that keeps the order of keys.
-    let is_answer = String::from_utf8_lossy(&text[..text.len().min(200)]).contains("\"heaptally-owners\"");
+    // A tool may have sorted its keys. A snapshot that starts as we wrote it need not be parsed twice.
+    let is_answer = !text.starts_with(br#"{"format":"heaptally-snapshot""#)
+        && serde_json::from_slice::<serde_json::Value>(text).is_ok_and(|it| it["format"] == "heaptally-owners");
     is_answer.then(|| Owners::from_json(text).with_context(|| format!("cannot read {}", path.display()))).transpose()
 }
 

@@ -30,6 +30,7 @@ error_type! {
         NotListening(folder: PathBuf, cause: io::Error) => cause.kind(),
             "no process answers in {}: {cause}. It has ended, is of an older release, or is another user's", folder.display();
         Refused(why: String) => Other, "the process refuses: {why}";
+        Silent => TimedOut, "the process has not answered for five minutes";
         Broken(cause: io::Error) => ConnectionAborted, "the process stopped answering: {cause}";
     }
 }

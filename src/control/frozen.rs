@@ -14,7 +14,7 @@ const MAX_REPLY_BYTES: u64 = 4 << 30;
 const MAX_BLOCKS: usize = 1 << 31;
 
 fn broken(cause: io::Error) -> io::Error {
-    ControlError::Broken(cause).into()
+    if cause.kind() == io::ErrorKind::WouldBlock { ControlError::Silent } else { ControlError::Broken(cause) }.into()
 }
 
 fn garbled() -> io::Error {

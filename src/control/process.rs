@@ -15,11 +15,12 @@ use crate::export::recording::Recording;
 use crate::model::{Sampling, Snapshot};
 use crate::owners::answer::Owners;
 use crate::owners::owners_of;
-use crate::symbols::SymbolStore;
+use crate::symbols::{SymbolStore, UserCode};
 use crate::watch::control::wire::{GREETING, Request};
 
 /// How long to wait for a reply, which may be after another tool's whole request.
 const TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_RETRIES: u32 = 3;
 
 /// A connection to a running process. The process serves one at a time, and drops one that is silent for a minute. A
 /// process that is not recording goes back to how it was when this is dropped.
@@ -35,20 +36,26 @@ impl_debug!(Process, |it| { pid: it.pid(), folder: it.connection.folder });
 impl Process {
     /// Connects to the process with this id, and attaches to it if it is not recording.
     pub fn by_pid(pid: u32, caution: Caution) -> io::Result<Self> {
-        guarded(|_| Self::greet(connect::by_pid(pid, caution)?, caution))
+        guarded(|_| Self::greet(&|| connect::by_pid(pid, caution), caution))
     }
 
     /// Connects to the process that is writing this recording. That works from outside its container.
     pub fn by_recording(recording: &Recording, caution: Caution) -> io::Result<Self> {
-        guarded(|_| Self::greet(connect::by_recording(recording, caution)?, caution))
+        guarded(|_| Self::greet(&|| connect::by_recording(recording, caution), caution))
     }
 
-    fn greet(connection: Connection, caution: Caution) -> io::Result<Self> {
-        connection.stream.set_read_timeout(Some(TIMEOUT))?;
-        if reply(&connection.stream)? == GREETING {
-            Ok(Self { connection, caution })
-        } else {
-            Err(ControlError::OtherRelease.into())
+    fn greet(connect: &dyn Fn() -> io::Result<Connection>, caution: Caution) -> io::Result<Self> {
+        let mut tries = 0..MAX_RETRIES;
+        loop {
+            let connection = connect()?;
+            connection.stream.set_read_timeout(Some(TIMEOUT))?;
+            match reply(&connection.stream) {
+                Ok(greeting) if greeting == GREETING => return Ok(Self { connection, caution }),
+                Ok(_) => return Err(ControlError::OtherRelease.into()),
+                // The request before ours may have stopped the recorder whose socket we were waiting at.
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted && tries.next().is_some() => {}
+                Err(error) => return Err(error),
+            }
         }
     }
 
@@ -111,7 +118,12 @@ impl Process {
             let bias = parse_places(&ask(stream, Request::Places, b"")?)?.bias as u64;
             let debug_file = modules.iter().find(|it| it.bias == bias).and_then(|it| symbols.symbolizer.debug_file(it));
             let copy = &mut Copy { stream, symbols, is_forced: self.caution == Caution::Force };
-            let owners = owners_of(guard, copy, &debug_file.unwrap_or_default())?;
+            let owners = owners_of(
+                guard,
+                copy,
+                &debug_file.unwrap_or_default(),
+                &program.as_deref().map(UserCode::of).unwrap_or_default(),
+            )?;
             let program = modules.first().and_then(|it| Path::new(&it.path).file_stem()).unwrap_or_default();
             let pid = self.pid().or_else(|| Some(Recording::open(self.folder()?).ok()?.header.pid)).unwrap_or(0);
             Ok(Owners { program: program.to_string_lossy().into_owned(), pid, ..owners })

@@ -6,7 +6,11 @@ mod advice;
 mod commands;
 #[path = "../../../tests/common/mod.rs"]
 mod common;
+#[cfg(target_os = "linux")]
+mod control;
 mod damage;
+#[cfg(target_os = "linux")]
+mod harm;
 mod programs;
 mod recorder;
 mod report;
@@ -21,8 +25,19 @@ use serde_json::Value;
 heaptally::install!();
 
 fn main() -> ExitCode {
-    let groups =
-        [advice::CASES, commands::CASES, damage::CASES, programs::CASES, recorder::CASES, report::CASES, sizes::CASES];
+    let groups = [
+        advice::CASES,
+        commands::CASES,
+        #[cfg(target_os = "linux")]
+        control::CASES,
+        damage::CASES,
+        #[cfg(target_os = "linux")]
+        harm::CASES,
+        programs::CASES,
+        recorder::CASES,
+        report::CASES,
+        sizes::CASES,
+    ];
     common::main(&groups, &[common::Setting::PLAIN])
 }
 

@@ -50,7 +50,7 @@ pub(in crate::owners) struct Unwinder<'a> {
 impl<'a> Unwinder<'a> {
     /// `None` on other processors than x86-64, whose calls do not push their return address.
     pub(in crate::owners) fn new(index: &'a Index<'a>, bias: usize, memory: &mut Memory<'_>) -> Option<Self> {
-        let places = index.unwind_tables.clone().filter(|_| cfg!(target_arch = "x86_64") && index.has_types())?;
+        let places = index.unwind_tables.clone().filter(|_| cfg!(target_arch = "x86_64") && index.has_types)?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(places[0].start).set_eh_frame(places[1].start);
         let read = |it: Range<u64>| {
             memory.bytes(bias.wrapping_add(it.start as usize), (it.end - it.start).min(1 << 28) as usize)

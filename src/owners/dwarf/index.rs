@@ -10,6 +10,8 @@ use gimli::{AttributeValue, DwAt, EndianSlice, NativeEndian, UnitOffset};
 use indexmap::IndexSet;
 use object::{Object, ObjectSection, ReadCache};
 
+use crate::symbols::UserCode;
+
 pub(in crate::owners) type Slice<'a> = EndianSlice<'a, NativeEndian>;
 type Unit<'a> = gimli::Unit<Slice<'a>>;
 
@@ -32,6 +34,8 @@ pub(in crate::owners) struct Index<'a> {
     scopes: Vec<(EntryId, Namespace)>,
     /// The first definition of each struct and union. Every unit repeats those that it uses.
     pub(super) definitions: HashMap<(Namespace, &'a [u8]), EntryId, FixedState>,
+    /// Whether the build describes the user's types, and not only lines.
+    pub(in crate::owners) has_types: bool,
     /// Statics, thread-locals and vtables.
     pub(in crate::owners) variables: Vec<EntryId>,
     /// Sorted by address.
@@ -44,11 +48,19 @@ pub(in crate::owners) struct Index<'a> {
     pub(super) unwind_tables: Option<[Range<u64>; 2]>,
 }
 
-/// Indexes the file at `path`, and passes the index to `work`. It has only the units whose source file `is_wanted`, and
-/// it is empty if the file cannot be read.
+/// Which units to index.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::owners) enum Units {
+    All,
+    /// Those of the user's crates. They repeat the types that they use, and a debug build has very many others.
+    Users,
+}
+
+/// Indexes the file at `path`, and passes the index to `work`. The index is empty if the file cannot be read.
 pub(in crate::owners) fn with_index<R>(
     path: &std::path::Path,
-    is_wanted: &mut dyn FnMut(&str) -> bool,
+    user_code: &UserCode,
+    units: Units,
     work: impl for<'a> FnOnce(&'a Index<'a>) -> R,
 ) -> R {
     let cache = File::open(path).ok().map(ReadCache::new);
@@ -68,21 +80,27 @@ pub(in crate::owners) fn with_index<R>(
         definitions: HashMap::default(),
         variables: Vec::new(),
         functions: Vec::new(),
+        has_types: false,
         futures: HashMap::default(),
         crates: HashMap::default(),
         unwind_tables: place(".eh_frame_hdr").zip(place(".eh_frame")).map(Into::into),
     };
-    let mut headers = index.dwarf.units();
+    // Whether any unit has types: among those of others, and among the user's.
+    let (mut headers, mut typed) = (index.dwarf.units(), [None; 2]);
     while let Ok(Some(header)) = headers.next() {
         let Ok(unit) = index.dwarf.unit(header) else { continue };
         // The compiler names a unit `FILE/@/PART`.
         let name = unit.name.map(|name| name.to_string_lossy()).unwrap_or_default();
-        if name.split_once("/@/").is_some_and(|(file, _)| is_wanted(&absolute(&unit, file))) {
-            // What came before any damage is kept.
-            let _ = index.add_unit(&unit);
+        let Some(is_users) = name.split_once("/@/").map(|(file, _)| user_code.has_file(&absolute(&unit, file))) else {
+            continue;
+        };
+        if is_users || units == Units::All {
+            let has_types = index.add_unit(&unit).unwrap_or(false);
+            *typed[usize::from(is_users)].get_or_insert(false) |= has_types;
             index.units.push(unit);
         }
     }
+    index.has_types = typed[1].or(typed[0]) == Some(true);
     index.functions.sort_unstable_by_key(|(range, _)| range.start);
     work(&index)
 }
@@ -93,8 +111,10 @@ fn absolute(unit: &Unit<'_>, path: &str) -> String {
 }
 
 impl<'a> Index<'a> {
-    fn add_unit(&mut self, unit: &Unit<'a>) -> gimli::Result<()> {
+    /// Returns whether the unit has types. What comes before any damage is kept.
+    fn add_unit(&mut self, unit: &Unit<'a>) -> gimli::Result<bool> {
         use gimli::constants::*;
+        let mut has_types = false;
         let (mut entries, start) = (unit.entries_raw(None)?, unit.header.offset().0);
         // The namespace at each depth, down to the first entry that is no namespace.
         let (mut open, mut entry) = (vec![0, 0], gimli::DebuggingInformationEntry::null());
@@ -104,6 +124,7 @@ impl<'a> Index<'a> {
             open.truncate((depth + 1).max(2));
             let (tag, namespace, is_in_namespace) = (abbreviation.tag(), open[open.len() - 1], depth < open.len());
             let is_type = tag == DW_TAG_structure_type || tag == DW_TAG_union_type;
+            has_types |= tag == DW_TAG_member;
             let is_listed = is_type || tag == DW_TAG_namespace || tag == DW_TAG_variable;
             if !(is_listed && is_in_namespace || tag == DW_TAG_subprogram) {
                 entries.skip_attributes(abbreviation.attributes())?;
@@ -140,12 +161,7 @@ impl<'a> Index<'a> {
                 }
             }
         }
-        Ok(())
-    }
-
-    /// Whether the build describes types, and not only lines.
-    pub(in crate::owners) fn has_types(&self) -> bool {
-        self.definitions.keys().any(|(_, name)| name.starts_with(b"RawVec"))
+        Ok(has_types)
     }
 
     pub(in crate::owners) fn entry(&self, id: EntryId) -> Option<Entry<'_, 'a>> {
@@ -184,9 +200,10 @@ impl<'a> Index<'a> {
         found.map(|(&(_, name), &id)| (name, id)).collect()
     }
 
-    /// The crates that have a function in a file that `is_wanted`.
-    pub(in crate::owners) fn crates_with(&self, is_wanted: &mut dyn FnMut(&str) -> bool) -> Vec<&'a str> {
-        let mut has_file = |id: EntryId| self.entry(id).and_then(|it| it.file()).is_some_and(|file| is_wanted(&file));
+    /// The crates that have a function in one of the user's files.
+    pub(in crate::owners) fn crates_in(&self, user_code: &UserCode) -> Vec<&'a str> {
+        let has_file =
+            |id: EntryId| self.entry(id).and_then(|it| it.file()).is_some_and(|file| user_code.has_file(&file));
         let found = self.crates.iter().filter(|(_, functions)| functions.iter().any(|it| has_file(it.2)));
         found.flat_map(|(&krate, _)| self.path(krate)).collect()
     }

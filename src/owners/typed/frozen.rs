@@ -15,7 +15,7 @@ use crate::engine::{RecursionGuard, sampler};
 use crate::model::{Buffer, Snapshot};
 use crate::owners::answer::{Owners, Shortfall};
 use crate::owners::blocks::Blocks;
-use crate::owners::dwarf::index::{Index, with_index};
+use crate::owners::dwarf::index::{Index, Units, with_index};
 use crate::owners::dwarf::types::UNKNOWN;
 use crate::owners::graph::Node;
 use crate::owners::memory::{Memory, Source};
@@ -41,9 +41,14 @@ pub(crate) struct Moment {
 }
 
 /// `debug_file` is that of the module which contains heaptally.
-pub(crate) fn owners_of(guard: &RecursionGuard, copy: &mut dyn Frozen, debug_file: &Path) -> io::Result<Owners> {
+pub(crate) fn owners_of(
+    guard: &RecursionGuard,
+    copy: &mut dyn Frozen,
+    debug_file: &Path,
+    user_code: &UserCode,
+) -> io::Result<Owners> {
     let variables = Variables::read(debug_file);
-    with_index(debug_file, &mut |_| true, |index| walk(guard, copy, index, &variables))
+    with_index(debug_file, user_code, Units::All, |index| walk(guard, copy, index, &variables, user_code))
 }
 
 fn walk<'a>(
@@ -51,10 +56,10 @@ fn walk<'a>(
     copy: &mut dyn Frozen,
     index: &'a Index<'a>,
     variables: &Variables,
+    user_code: &UserCode,
 ) -> io::Result<Owners> {
     let Moment { ref snapshot, ref places, blocks, is_whole } = copy.freeze()?;
-    let user_code = snapshot.program.as_deref().map(UserCode::of).unwrap_or_default();
-    let (shapes, samples) = (shapes_of(index, &user_code), Samples::new(guard, snapshot));
+    let (shapes, samples) = (shapes_of(index, user_code), Samples::new(guard, snapshot));
     // A block may have been freed since the snapshot, and its place reused.
     let node_of =
         |it: &Buffer| blocks.find(it.address as usize).filter(|&node| blocks.sizes[node as usize] as u64 >= it.size);
@@ -77,14 +82,13 @@ fn walk<'a>(
     sampled
         .into_iter()
         .for_each(|(node, buffer)| by_group[retained.tree.group_of[node as usize] as usize].push(buffer));
-    let rows =
-        Rows { shapes: &shapes, retained: &retained, samples: &samples, sampled: by_group, user_code: &user_code };
+    let rows = Rows { shapes: &shapes, retained: &retained, samples: &samples, sampled: by_group, user_code };
 
     let found_bytes: u64 = records.iter().map(|record| record.size as u64).sum();
     let guessed_bytes: u64 = retained.facts.iter().map(|facts| facts.guessed).sum();
     let misfits = Vec::from_iter(shapes.misfits.borrow().iter().map(ToString::to_string));
     let limits = [
-        (!index.has_types()).then_some(if variables.statics.is_empty() {
+        (!index.has_types).then_some(if variables.statics.is_empty() {
             Shortfall::NoSymbols
         } else {
             Shortfall::NoTypes

@@ -9,7 +9,7 @@ use super::shapes::Shapes;
 use super::walk::Walk;
 use crate::engine::RecursionGuard;
 use crate::owners::blocks::Blocks;
-use crate::owners::dwarf::index::{Index, with_index};
+use crate::owners::dwarf::index::{Index, Units, with_index};
 use crate::owners::dwarf::names;
 use crate::owners::dwarf::types::{Types, UNKNOWN};
 use crate::owners::found::Field;
@@ -21,7 +21,7 @@ use crate::symbols::UserCode;
 use crate::sys;
 
 pub(super) fn shapes_of<'a>(index: &'a Index<'a>, user_code: &UserCode) -> Shapes<'a> {
-    let crates = index.crates_with(&mut |file| user_code.has_file(file)).into_iter();
+    let crates = index.crates_in(user_code).into_iter();
     Shapes::new(Types::new(index), crates.chain(user_code.crate_names()).map(str::to_owned).collect())
 }
 
@@ -53,9 +53,8 @@ pub(in crate::owners) fn fields_of(
     places: &Places,
 ) -> Option<(Vec<Option<Field>>, Vec<u32>)> {
     let user_code = UserCode::current(guard);
-    // A debug build has very many units. Those of the user's crates repeat the types that they use.
-    with_index(path.as_ref(), &mut |file| user_code.has_file(file), |index| {
-        index.has_types().then_some(())?;
+    with_index(path.as_ref(), &user_code, Units::Users, |index| {
+        index.has_types.then_some(())?;
         let (shapes, source) = (shapes_of(index, &user_code), &mut read_own_memory);
         let mut walk = Walk::new(&shapes, Memory::new(source, cache_bytes(blocks)), Heap::new(blocks, true, places));
         walk.run(variables::of(path));

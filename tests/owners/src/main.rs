@@ -1,14 +1,21 @@
 //! `shop CASE` builds a heap whose largest owner is known, and prints `ready`. When a line comes in, it drops that owner,
 //! and prints how many bytes that freed.
 
+#[cfg(feature = "containers")]
 mod containers;
 mod roots;
+#[cfg(feature = "tasks")]
 mod tasks;
 
 use std::hint::black_box;
 use std::time::Duration;
 
+#[cfg(not(feature = "system-allocator"))]
 heaptally::install!();
+
+#[cfg(feature = "system-allocator")]
+#[global_allocator]
+static ALLOCATOR: heaptally::Tally<std::alloc::System> = heaptally::Tally::new(std::alloc::System);
 
 /// How many items a case makes, unless its second argument says.
 const COUNT: u64 = 20_000;
@@ -72,6 +79,12 @@ fn main() {
     });
     churn();
     let case = std::env::args().nth(1).expect("a case");
-    let cases = [containers::CASES, roots::CASES, tasks::CASES].concat();
+    let cases = [
+        #[cfg(feature = "containers")]
+        containers::CASES,
+        roots::CASES,
+        #[cfg(feature = "tasks")]
+        tasks::CASES,
+    ].concat();
     cases.iter().find(|(name, _)| *name == case).expect("a known case").1();
 }

@@ -1,0 +1,199 @@
+//! That asking a process does it no harm.
+
+use std::fs;
+use std::hint::black_box;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use crate::common::project::scratch;
+use crate::common::{Case, Killed, eventually, output, program};
+use crate::control::{ask, in_container, our_threads, refusal};
+use crate::recorder::{ready, wait_for};
+use crate::{cases, files, heaptally};
+
+pub const CASES: &[Case] = cases![
+    program_notices => helper(),
+    program_is_filtered => helper(),
+    a_busy_program_notices_none_of_300_requests,
+    nor_does_process_1_of_a_namespace => needs("root, and unshare"),
+    the_copy_holds_nothing_and_dies_with_the_command => needs("root"),
+    a_seccomp_filter_takes_force,
+    too_little_memory_takes_force => needs("root, and unshare"),
+];
+
+const UNDISTURBED: &str = "0 signals, 0 children, 0 wrong blocks\n";
+
+/// Starts and ends threads that allocate, until a line comes in. Then it says what it has noticed. Its fork handler never
+/// returns.
+fn program_notices() {
+    static SIGNALS: AtomicU32 = AtomicU32::new(0);
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    extern "C" fn count(_: i32) {
+        SIGNALS.fetch_add(1, Ordering::Relaxed);
+    }
+    extern "C" fn block() {
+        thread::sleep(Duration::MAX);
+    }
+    // SAFETY: the handler only adds to an atomic, and the program never forks.
+    unsafe {
+        libc::signal(libc::SIGCHLD, count as extern "C" fn(i32) as libc::sighandler_t);
+        libc::pthread_atfork(Some(block), None, None);
+    }
+    let work = || {
+        let (mut children, mut wrong) = (0, 0);
+        while !IS_DONE.load(Ordering::Relaxed) {
+            let blocks =
+                thread::spawn(|| Vec::from_iter((0..200).map(|index| black_box(vec![index as u8; 1 + index * index]))));
+            wrong +=
+                blocks.join().unwrap().iter().zip(0..).filter(|&(block, index)| block.last() != Some(&index)).count();
+            // SAFETY: the status may be null.
+            children += u32::from(unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) } != -1);
+        }
+        (children, wrong)
+    };
+    let workers = [thread::spawn(work), thread::spawn(work)];
+    println!("ready");
+    std::io::stdin().read_line(&mut String::new()).unwrap();
+    IS_DONE.store(true, Ordering::Relaxed);
+    let [a, b] = workers.map(|worker| worker.join().unwrap());
+    println!("{} signals, {} children, {} wrong blocks", SIGNALS.load(Ordering::Relaxed), a.0 + b.0, a.1 + b.1);
+}
+
+/// A copy of this program without debug information, which makes each request quick.
+fn stripped(folder: &Path) -> PathBuf {
+    output(Command::new("strip").arg("-o").arg(folder.join("program")).arg(std::env::current_exe().unwrap())).ok();
+    folder.join("program")
+}
+
+fn children_of(pid: u32) -> Vec<String> {
+    let lists = files(format!("/proc/{pid}/task").as_ref())
+        .into_iter()
+        .filter_map(|it| fs::read_to_string(it.join("children")).ok());
+    lists.collect::<String>().split_whitespace().map(str::to_owned).collect()
+}
+
+/// Makes 300 requests from two threads, and kills the command during every fourth.
+fn pester(mut process: Killed, pid: u32, folder: &Path) {
+    let ask_all = |seed: u64| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let kinds =
+            ["owners PID", "owners PID", "owners PID", "top PID", "snapshot PID", "attach PID -o out", "detach PID"];
+        for round in 0..150 {
+            let args = random.choice(kinds).unwrap().replace("PID", &pid.to_string());
+            let mut command = heaptally(&args, &[]);
+            if round % 4 == 3 {
+                let _running =
+                    Killed(command.current_dir(folder).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+                thread::sleep(Duration::from_millis(random.u64(..200)));
+            } else {
+                output(command.current_dir(folder)).ok();
+            }
+        }
+    };
+    thread::scope(|scope| (1..=2).for_each(|seed| _ = scope.spawn(move || ask_all(seed))));
+    output(&mut heaptally(&format!("detach {pid}"), &[])).ok();
+    eventually("our threads and children to end", || our_threads(pid) == 0 && children_of(pid).is_empty());
+
+    writeln!(process.0.stdin.take().unwrap()).unwrap();
+    let printed = [
+        std::io::read_to_string(process.0.stdout.take().unwrap()),
+        std::io::read_to_string(process.0.stderr.take().unwrap()),
+    ];
+    assert_eq!(printed.map(Result::unwrap), [UNDISTURBED, ""]);
+    assert!(process.0.wait().unwrap().success());
+}
+
+fn a_busy_program_notices_none_of_300_requests() {
+    let folder = scratch("pester");
+    let process = ready(Command::new(stripped(&folder)).env("TEST_CASE", "program_notices"));
+    let pid = process.0.id();
+    pester(process, pid, &folder);
+}
+
+fn nor_does_process_1_of_a_namespace() {
+    let folder = scratch("pester-1");
+    let (outer, pid) = in_container(&stripped(&folder), "program_notices", "", &[]);
+    pester(outer, pid, &folder);
+}
+
+fn the_copy_holds_nothing_and_dies_with_the_command() {
+    let folder = scratch("copy");
+    let process = ready(program("program_follows_orders").env("HEAPTALLY_OUT", &folder));
+    let recording = wait_for(&folder, "-periodic.json").parent().unwrap().to_owned();
+    output(&mut ask("snapshot PID", &process)).ok();
+    std::env::set_current_dir(recording).unwrap();
+    // This asks for a copy as the command does, and then leaves it waiting.
+    let mut stream = UnixStream::connect(".control").unwrap();
+    stream.write_all(&[2, 0, 0, 0, 0, 0, 0, 0, 0]).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    let _ = stream.read_to_end(&mut Vec::new());
+    eventually("the copy", || children_of(process.0.id()).len() == 1);
+    let copy = PathBuf::from(format!("/proc/{}", children_of(process.0.id())[0]));
+    eventually("its score", || fs::read_to_string(copy.join("oom_score_adj")).unwrap() == "1000\n");
+    assert_eq!((files(&copy.join("fd")).len(), fs::read_link(copy.join("cwd")).unwrap()), (1, "/".into()));
+
+    let mut second = Killed(ask("snapshot PID", &process).stdout(Stdio::null()).spawn().unwrap());
+    thread::sleep(Duration::from_millis(500));
+    assert!(second.0.try_wait().unwrap().is_none(), "one request runs at a time");
+    drop(stream);
+    eventually("the copy to end", || !copy.exists());
+    assert!(second.0.wait().unwrap().success());
+}
+
+/// Runs `program_serves` under a filter that kills it for the system call `BARRED`.
+fn program_is_filtered() {
+    use std::os::unix::process::CommandExt;
+    let step = |code: u32, skip_unless_equal: u8, k: u32| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: skip_unless_equal,
+        k,
+    };
+    let mut filter = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, std::env::var("BARRED").unwrap().parse().unwrap()),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_KILL_PROCESS),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let filter = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
+    // SAFETY: the pointer is to a local that describes a whole filter.
+    unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64);
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, u64::from(libc::SECCOMP_MODE_FILTER), &raw const filter), 0);
+    }
+    let folder = std::env::var_os("OUT").map(|folder| ("HEAPTALLY_OUT", folder));
+    panic!("{}", program("program_serves").envs(folder).exec());
+}
+
+fn a_seccomp_filter_takes_force() {
+    for (barred, records) in
+        [(libc::SYS_socket, false), (libc::SYS_socket, true), (libc::SYS_acct, false), (libc::SYS_acct, true)]
+    {
+        let (folder, mut command) = (scratch("seccomp"), program("program_is_filtered"));
+        let mut process = ready(command.env("BARRED", barred.to_string()).envs(records.then_some(("OUT", &folder))));
+        if records {
+            let socket = wait_for(&folder, "-periodic.json").with_file_name(".control");
+            eventually("the socket's stand-in", || socket.is_file());
+            refusal(&mut heaptally("snapshot", &[&folder]), "seccomp filter");
+        }
+        refusal(&mut ask("snapshot PID", &process), "seccomp filter");
+        if barred == libc::SYS_acct {
+            output(ask("snapshot PID --force", &process).current_dir(&folder)).ok();
+        }
+        assert!(process.0.try_wait().unwrap().is_none());
+    }
+}
+
+fn too_little_memory_takes_force() {
+    let folder = scratch("no-room");
+    fs::write(folder.join("meminfo"), "MemTotal: 1000000 kB\nMemAvailable: 100 kB\n").unwrap();
+    let pretend = format!("mount --bind '{}' /proc/meminfo;", folder.join("meminfo").display());
+    let (_outer, pid) = in_container(&stripped(&folder), "program_serves", &pretend, &[]);
+    refusal(&mut heaptally(&format!("owners {pid}"), &[]), "has 100.0 KiB to spare");
+    assert!(output(&mut heaptally(&format!("owners {pid} --force"), &[])).ok().stdout.contains("paused for"));
+}
