@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use heaptally::control::{Caution, Process};
+use heaptally::export::SymbolStore;
 
 use crate::common::project::scratch;
 use crate::common::{Case, Killed, eventually, output, program};
@@ -51,6 +54,7 @@ fn program_notices() {
                 thread::spawn(|| Vec::from_iter((0..200).map(|index| black_box(vec![index as u8; 1 + index * index]))));
             wrong +=
                 blocks.join().unwrap().iter().zip(0..).filter(|&(block, index)| block.last() != Some(&index)).count();
+            thread::sleep(Duration::from_millis(1));
             // SAFETY: the status may be null.
             children += u32::from(unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) } != -1);
         }
@@ -77,21 +81,27 @@ fn children_of(pid: u32) -> Vec<String> {
     lists.collect::<String>().split_whitespace().map(str::to_owned).collect()
 }
 
-/// Makes 300 requests from two threads, and kills the command during every fourth.
+/// Makes 300 requests from two threads. Every fourth is a command that is killed midway.
 fn pester(mut process: Killed, pid: u32, folder: &Path) {
     let ask_all = |seed: u64| {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let kinds =
-            ["owners PID", "owners PID", "owners PID", "top PID", "snapshot PID", "attach PID -o out", "detach PID"];
+        let (mut random, symbols) = (fastrand::Rng::with_seed(seed), &mut SymbolStore::new(()));
+        let connect = || Process::by_pid(pid, Caution::Refuse).unwrap();
         for round in 0..150 {
-            let args = random.choice(kinds).unwrap().replace("PID", &pid.to_string());
-            let mut command = heaptally(&args, &[]);
-            if round % 4 == 3 {
-                let _running =
-                    Killed(command.current_dir(folder).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-                thread::sleep(Duration::from_millis(random.u64(..200)));
-            } else {
-                output(command.current_dir(folder)).ok();
+            match random.u8(..6) {
+                _ if round % 4 == 3 => {
+                    let mut command = heaptally(&format!("owners {pid}"), &[]);
+                    let _running = Killed(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+                    // Half are killed while their copy lives.
+                    let (started, waits) = (Instant::now(), random.bool());
+                    while waits && children_of(pid).is_empty() && started.elapsed() < Duration::from_secs(1) {
+                        thread::sleep(Duration::from_millis(1));
+                    }
+                    thread::sleep(Duration::from_millis(random.u64(..10)));
+                }
+                0 => drop(connect().snapshot(symbols).unwrap()),
+                1 => drop(connect().record(Some(&folder.join("out"))).unwrap()),
+                2 => drop(connect().detach().unwrap()),
+                _ => assert!(connect().owners(symbols).unwrap().bytes() > 0),
             }
         }
     };
