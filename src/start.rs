@@ -1,7 +1,7 @@
 //! The constructor that runs when the program or library is loaded.
 //!
-//! It does the set-up that may take the loader's lock or start a thread, which the allocator itself must never
-//! do.
+//! It does the set-up that may take the loader's lock or the standard library's, which the allocator itself must
+//! never do.
 
 use crate::{allocator, check, engine, watch};
 

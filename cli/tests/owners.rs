@@ -68,11 +68,14 @@ impl Shop {
     fn start(program: &Path, case: &str, folder: Option<&Path>) -> Self {
         let mut command = Command::new(program);
         common::without_our_variables(&mut command).envs(folder.map(|folder| ("HEAPTALLY_OUT", folder)));
-        let mut child =
-            Killed(command.args(case.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+        Self::ready(command.args(case.split(' ')))
+    }
+
+    fn ready(command: &mut Command) -> Self {
+        let mut child = Killed(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
         let stdout = BufReader::new(child.0.stdout.take().unwrap());
         let mut shop = Self(child, stdout);
-        assert_eq!(shop.line(), "ready", "{case}");
+        assert_eq!(shop.line(), "ready", "{command:?}");
         shop
     }
 
@@ -226,7 +229,7 @@ fn answers_are_stored_without_contents_and_can_be_compared() {
     for extension in ["", "json"] {
         let diff = output(heaptally("diff").args([&small, &large].map(|it| it.with_extension(extension)))).ok().stdout;
         let row = diff.lines().find(|line| line.ends_with("static SESSIONS: HashMap<u64, Session>"));
-        assert!(row.is_some_and(|row| row.starts_with("  +1.0 MiB, from 5")), "{diff}");
+        assert!(row.is_some_and(|row| row.starts_with("  +957.6 KiB, from 535.7 KiB to 1.5 MiB")), "{diff}");
     }
     output(heaptally("report -o").arg(folder.join("page.html")).arg(&large)).ok();
     assert!(fs::read_to_string(folder.join("page.html")).unwrap().contains("Session._history"));
@@ -237,9 +240,14 @@ fn answers_are_stored_without_contents_and_can_be_compared() {
 #[test]
 #[ignore = "makes a release build"]
 fn a_cache_that_grows_shows_beside_a_larger_catalogue_from_the_same_line() {
-    let folder = scratch("growing");
-    let run =
-        |flags: &str| output(heaptally(&format!("run {flags} -o")).arg(&folder).arg(&*SHOP).arg("growing")).ok().stderr;
+    let run = |flags: &str| {
+        let (folder, mut command) = (scratch("growing"), heaptally(&format!("run {flags} -o")));
+        let mut shop = Shop::ready(command.arg(&folder).arg(&*SHOP).arg("growing").stderr(Stdio::piped()));
+        let answers = || output(Command::new("find").arg(&folder).args(["-name", "owners-*.json"])).stdout;
+        common::eventually("an answer", || flags.is_empty() || !answers().is_empty());
+        drop(shop.0.0.stdin.take());
+        std::io::read_to_string(shop.0.0.stderr.take().unwrap()).unwrap()
+    };
     let without = run("");
     assert!(
         without.contains("To see who holds it: heaptally run --owners") && !without.contains("held by"),

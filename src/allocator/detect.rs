@@ -27,9 +27,9 @@ pub(crate) struct Setup {
     pub(super) is_ordinary: bool,
     /// Makes the allocator give back the memory that it has kept for long enough.
     pub(crate) purge: fn(),
-    /// Lists the allocator's blocks, if it can.
+    /// Returns the function that lists the allocator's blocks, if it has one.
     #[cfg_attr(not(all(target_os = "linux", feature = "record-lean")), allow(dead_code))]
-    pub(crate) list_blocks: Option<crate::sys::BlockLister>,
+    pub(crate) block_lister: fn() -> Option<crate::sys::BlockLister>,
     /// Never called. The compiler may give a constant the address of a static that has the same bytes, and this
     /// field makes the bytes differ between `Tally`s of different allocators.
     pub(super) _type_name: fn() -> &'static str,

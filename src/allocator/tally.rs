@@ -39,8 +39,8 @@ impl<A> Tally<A> {
     pub const fn new(inner: A) -> Self {
         let file = Location::caller().file();
         let (backend, package, module, _type_name) = (None, None, None, std::any::type_name::<A>);
-        let (is_ordinary, purge, list_blocks) = (false, (|| {}) as fn(), None);
-        Self { inner, setup: Setup { backend, is_ordinary, purge, list_blocks, _type_name, file, package, module } }
+        let (is_ordinary, purge, block_lister) = (false, (|| {}) as fn(), (|| None) as fn() -> _);
+        Self { inner, setup: Setup { backend, is_ordinary, purge, block_lister, _type_name, file, package, module } }
     }
 
     /// Sets the backend, which reports how much memory the wrapped allocator holds.
@@ -81,7 +81,7 @@ impl Tally<mimalloc::MiMalloc> {
             tally.setup.purge = super::mimalloc::purge_expired;
             #[cfg(all(target_os = "linux", feature = "record-lean"))]
             {
-                tally.setup.list_blocks = Some(super::mimalloc_blocks::list);
+                tally.setup.block_lister = super::mimalloc_blocks::lister;
             }
         }
         tally

@@ -22,7 +22,7 @@ fn garbled() -> io::Error {
 }
 
 pub(super) fn reply(stream: &UnixStream) -> io::Result<Vec<u8>> {
-    match wire::receive(stream, MAX_REPLY_BYTES).map_err(broken)? {
+    match wire::receive(|| Ok(stream), MAX_REPLY_BYTES).map_err(broken)? {
         (DONE, body) => Ok(body),
         (_, why) => Err(ControlError::Refused(String::from_utf8_lossy(&why).into_owned()).into()),
     }

@@ -31,6 +31,7 @@ fn note_error(error: io::Error) {
 }
 
 extern "C" fn run(token: *mut std::ffi::c_void) -> *mut std::ffi::c_void {
+    sys::schedule_as_usual();
     sys::set_thread_name(c"heaptally-ctl");
     guarded(|guard| skip_in_scans(guard, || serve_once(guard, token.addr()).unwrap_or_else(note_error)));
     std::ptr::null_mut()
@@ -52,6 +53,6 @@ fn serve_once(guard: &RecursionGuard, token: usize) -> io::Result<()> {
         Request::Detach => Ok(PathBuf::new()),
         _ => Err(Refusal::BadRequest.into()),
     };
-    stream.inspect(|stream| session::serve(guard, stream, &host));
+    stream.into_iter().for_each(|stream| session::serve(guard, stream, &host));
     Ok(())
 }

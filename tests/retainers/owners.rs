@@ -73,7 +73,13 @@ fn a_static_cache() {
     // Whether debug information names the type in `Arc::new` depends on the profile.
     let path = path.replace("Arc<Entry>", "Arc");
     let payload = at(line_of(include_str!("owners.rs"), concat!("vec![1; 100 + ", "index")) as u32);
-    assert_eq!(path, format!("static CACHE → table {} → Arc {} → tensor \"kv\" {payload}", at(line + 1), at(line)));
+    let (table, entry) = (at(line + 1), at(line));
+    let untyped = format!("static CACHE → table {table} → Arc {entry} → tensor \"kv\" {payload}");
+    let typed = untyped.replace(&table, &format!("{table} [HashMap<usize, Arc>]")) + " [Entry.values: Vec<u8>]";
+    // The release profile has only line tables.
+    assert_eq!(path, if cfg!(debug_assertions) { typed } else { untyped });
+    let last = held.path_to_tensor("kv").unwrap().holders().last().unwrap().clone();
+    assert_eq!(last.field().zip(last.type_name()), cfg!(debug_assertions).then_some(("Entry.values", "Vec<u8>")));
     assert_eq!(held.path_to(at_line(heaptally::snapshot().sites(), line)[0]).unwrap().holders().len(), 3);
     assert_eq!(at_line(held.owners()[0].sites(), line)[0].live_blocks().value, COUNT as f64);
     assert!(held.owners()[0].sites().iter().any(|site| site.tensors().iter().any(|it| it.name() == "kv")));

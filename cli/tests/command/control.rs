@@ -25,6 +25,7 @@ pub const CASES: &[Case] = cases![
     a_recorder_is_found_by_pid_or_by_a_long_path,
     a_process_that_cannot_answer_is_told_apart,
     an_unanswered_request_is_withdrawn,
+    a_finished_recorder_unlocks_its_folder_at_once,
     a_stored_answer_of_version_1_opens,
     another_user_and_a_setuid_program_are_refused => needs("root"),
     a_container_is_asked_through_its_folder_or_its_pid => needs("root, and unshare"),
@@ -171,6 +172,14 @@ fn an_unanswered_request_is_withdrawn() {
     writeln!(process.0.stdin.as_ref().unwrap(), "1").unwrap();
     std::thread::sleep(Duration::from_millis(500));
     assert_eq!(our_threads(process.0.id()), 0);
+}
+
+fn a_finished_recorder_unlocks_its_folder_at_once() {
+    let recorder = heaptally::Recorder::new(scratch("unlock")).start().unwrap();
+    let folder = recorder.path().to_owned();
+    eventually("the socket", || folder.join(".control").exists());
+    recorder.finish();
+    assert_eq!(Recording::open(&folder).unwrap().is_running(), Some(false));
 }
 
 fn a_stored_answer_of_version_1_opens() {

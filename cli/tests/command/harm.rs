@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::hint::black_box;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -14,7 +15,7 @@ use heaptally::control::{Caution, Process};
 use heaptally::export::SymbolStore;
 
 use crate::common::project::scratch;
-use crate::common::{Case, Killed, eventually, output, program};
+use crate::common::{Case, Killed, eventually, fixtures, output, program};
 use crate::control::{ask, in_container, our_threads, refusal};
 use crate::recorder::{ready, wait_for};
 use crate::{cases, files, heaptally};
@@ -22,9 +23,14 @@ use crate::{cases, files, heaptally};
 pub const CASES: &[Case] = cases![
     program_notices => helper(),
     program_is_filtered => helper(),
+    program_maps_a_file => helper(),
+    program_reuses_descriptors => helper(),
+    program_is_real_time => helper(),
     a_busy_program_notices_none_of_300_requests,
     nor_does_process_1_of_a_namespace => needs("root, and unshare"),
     the_copy_holds_nothing_and_dies_with_the_command => needs("root"),
+    a_descriptor_that_the_program_reuses_is_left_alone,
+    our_threads_are_neither_pinned_nor_real_time,
     a_seccomp_filter_takes_force,
     too_little_memory_takes_force => needs("root, and unshare"),
 ];
@@ -131,9 +137,17 @@ fn nor_does_process_1_of_a_namespace() {
     pester(outer, pid, &folder);
 }
 
+fn program_maps_a_file() {
+    let file = fs::File::open(fixtures().join("owners-v1.json")).unwrap();
+    // SAFETY: the mapping is new, and is never used.
+    unsafe { libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+    println!("ready");
+    thread::sleep(Duration::MAX);
+}
+
 fn the_copy_holds_nothing_and_dies_with_the_command() {
     let folder = scratch("copy");
-    let process = ready(program("program_follows_orders").env("HEAPTALLY_OUT", &folder));
+    let process = ready(program("program_maps_a_file").env("HEAPTALLY_OUT", &folder));
     let recording = wait_for(&folder, "-periodic.json").parent().unwrap().to_owned();
     output(&mut ask("snapshot PID", &process)).ok();
     std::env::set_current_dir(recording).unwrap();
@@ -144,8 +158,11 @@ fn the_copy_holds_nothing_and_dies_with_the_command() {
     let _ = stream.read_to_end(&mut Vec::new());
     eventually("the copy", || children_of(process.0.id()).len() == 1);
     let copy = PathBuf::from(format!("/proc/{}", children_of(process.0.id())[0]));
-    eventually("its score", || fs::read_to_string(copy.join("oom_score_adj")).unwrap() == "1000\n");
+    eventually("its name", || fs::read_to_string(copy.join("comm")).unwrap() == "heaptally-copy\n");
+    assert_eq!(fs::read_to_string(copy.join("oom_score_adj")).unwrap(), "1000\n");
     assert_eq!((files(&copy.join("fd")).len(), fs::read_link(copy.join("cwd")).unwrap()), (1, "/".into()));
+    let maps_it = |process: &Path| fs::read_to_string(process.join("maps")).unwrap().contains("owners-v1.json");
+    assert_eq!([maps_it(format!("/proc/{}", process.0.id()).as_ref()), maps_it(&copy)], [true, false]);
 
     let mut second = Killed(ask("snapshot PID", &process).stdout(Stdio::null()).spawn().unwrap());
     thread::sleep(Duration::from_millis(500));
@@ -153,6 +170,73 @@ fn the_copy_holds_nothing_and_dies_with_the_command() {
     drop(stream);
     eventually("the copy to end", || !copy.exists());
     assert!(second.0.wait().unwrap().success());
+}
+
+/// When a line comes in, it puts a socket of its own in the place of every other descriptor. At the next line, it says
+/// what became of that socket.
+fn program_reuses_descriptors() {
+    let (own, mut other_end) = UnixStream::pair().unwrap();
+    let (mut lines, numbers) = (std::io::stdin().lines(), other_end.as_raw_fd() + 1..64);
+    thread::spawn(|| {
+        loop {
+            drop(black_box(Box::new(0)));
+            thread::sleep(Duration::from_millis(5));
+        }
+    });
+    println!("ready");
+    lines.next();
+    // SAFETY: the program's own descriptors are all below these.
+    numbers.clone().for_each(|number| _ = unsafe { libc::dup2(own.as_raw_fd(), number) });
+    println!("reused");
+    lines.next();
+    other_end.set_nonblocking(true).unwrap();
+    let closed = numbers.filter(|number| fs::read_link(format!("/proc/self/fd/{number}")).is_err()).count();
+    println!("{:?}, {closed} closed", other_end.read(&mut [0]).map_err(|error| error.kind()));
+}
+
+fn a_descriptor_that_the_program_reuses_is_left_alone() {
+    let mut process = ready(&mut program("program_reuses_descriptors"));
+    let (pid, mut printed) = (process.0.id(), BufReader::new(process.0.stdout.take().unwrap()).lines());
+    let mut next = || (writeln!(process.0.stdin.as_ref().unwrap()).unwrap(), printed.next().unwrap().unwrap()).1;
+    let mut connection = Process::by_pid(pid, Caution::Refuse).unwrap();
+    // The thread that serves it is then waiting for a request.
+    thread::sleep(Duration::from_millis(200));
+    assert_eq!(next(), "reused");
+    assert!(connection.snapshot(&mut SymbolStore::new(())).is_err());
+    eventually("our thread to end", || our_threads(pid) == 0);
+    assert_eq!(next(), "Err(WouldBlock), 0 closed");
+}
+
+/// Its only thread that allocates is pinned to one processor, and is real-time if the machine allows that.
+fn program_is_real_time() {
+    let work = || {
+        // SAFETY: all zeros is a valid set, and the pointers are to locals.
+        unsafe {
+            let mut one: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&one), &one), 0);
+            libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: 1 });
+        }
+        println!("ready");
+        loop {
+            drop(black_box(Box::new(0)));
+            thread::sleep(Duration::from_millis(5));
+        }
+    };
+    thread::spawn(work).join().unwrap()
+}
+
+fn our_threads_are_neither_pinned_nor_real_time() {
+    let process = ready(&mut program("program_is_real_time"));
+    let _connection = Process::by_pid(process.0.id(), Caution::Refuse).unwrap();
+    let scheduling = |thread: &Path| {
+        let [status, stat] = ["status", "stat"].map(|file| fs::read_to_string(thread.join(file)).unwrap());
+        let processors = status.lines().find(|line| line.starts_with("Cpus_allowed_list")).unwrap();
+        format!("{processors}, policy {}", stat.rsplit_once(") ").unwrap().1.split(' ').nth(38).unwrap())
+    };
+    let main = PathBuf::from(format!("/proc/{}", process.0.id()));
+    let is_ours = |it: &PathBuf| fs::read_to_string(it.join("comm")).unwrap() == "heaptally-ctl\n";
+    assert_eq!(scheduling(&files(&main.join("task")).into_iter().find(is_ours).unwrap()), scheduling(&main));
 }
 
 /// Runs `program_serves` under a filter that kills it for the system call `BARRED`.

@@ -48,7 +48,9 @@ impl Recording {
     /// The stored answers about owners, oldest first.
     pub fn owners(&self) -> impl Iterator<Item = io::Result<Owners>> {
         let files = guarded(|_| self.answer_files()).into_iter();
-        files.filter_map(|(_, path)| read_if_present(&path, None, &mut Owners::from_json).transpose())
+        files.filter_map(|(_, path)| {
+            guarded(|guard| read_if_present(guard, &path, None, &mut Owners::from_json)).transpose()
+        })
     }
 
     /// Stores an answer. Beyond twenty they are thinned out, and the first and the newest stay.

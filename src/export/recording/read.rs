@@ -28,8 +28,13 @@ fn read<T>(_: &RecursionGuard, path: &Path, parse: Parser<'_, T>) -> io::Result<
 }
 
 /// As `read`, for the file at `path` or the one named `within` that folder. `None` if there is no such file.
-pub(super) fn read_if_present<T>(path: &Path, within: Option<&str>, parse: Parser<'_, T>) -> io::Result<Option<T>> {
-    match guarded(|guard| read(guard, &within.map_or(path.to_owned(), |name| path.join(name)), parse)) {
+pub(super) fn read_if_present<T>(
+    guard: &RecursionGuard,
+    path: &Path,
+    within: Option<&str>,
+    parse: Parser<'_, T>,
+) -> io::Result<Option<T>> {
+    match read(guard, &within.map_or(path.to_owned(), |name| path.join(name)), parse) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
     }
@@ -65,7 +70,7 @@ pub struct SnapshotFile {
 impl SnapshotFile {
     /// Reads it. `None` if the recorder has deleted it since, to thin out old snapshots.
     pub fn load(&self, symbols: &mut SymbolStore) -> io::Result<Option<Snapshot>> {
-        read_if_present(&self.path, None, &mut |bytes| Snapshot::from_json_with(bytes, symbols))
+        guarded(|guard| read_if_present(guard, &self.path, None, &mut |bytes| Snapshot::from_json_with(bytes, symbols)))
     }
 }
 
@@ -121,7 +126,9 @@ impl Recording {
     /// The stored snapshot of the peak, if there is one yet. The recorder updates it now and
     /// then, so the last snapshot of a process that was killed while it grew can be higher.
     pub fn peak(&self, symbols: &mut SymbolStore) -> io::Result<Option<Snapshot>> {
-        read_if_present(&self.path, Some(PEAK), &mut |bytes| Snapshot::from_json_with(bytes, symbols))
+        guarded(|guard| {
+            read_if_present(guard, &self.path, Some(PEAK), &mut |bytes| Snapshot::from_json_with(bytes, symbols))
+        })
     }
 
     /// If retainers were tracked: the newest scan from while the program ran, the one at its exit, and the one of the
@@ -131,7 +138,7 @@ impl Recording {
         RETAINERS.into_iter().enumerate().filter_map(move |(index, name)| {
             let (at_exit, is_largest) = (index == 1, index == 2);
             let parse = &mut |bytes: &[u8]| Ok(Scan { at_exit, is_largest, ..parse(bytes, SCAN_FORMAT)? });
-            let scan = read_if_present(&self.path, Some(name), parse).transpose()?;
+            let scan = guarded(|guard| read_if_present(guard, &self.path, Some(name), parse)).transpose()?;
             let ms = scan.as_ref().ok().map(|scan| scan.ms);
             newest_ms = if index == 0 { ms } else { newest_ms };
             (!is_largest || ms.is_none() || ms != newest_ms).then_some(scan)

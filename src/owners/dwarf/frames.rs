@@ -20,6 +20,8 @@ use crate::owners::memory::Memory;
 const MAX_FRAMES: usize = 1000;
 /// How deep blocks and inlined calls are followed.
 const MAX_NESTING: usize = 100;
+/// How far above a frame's lowest word its return address is looked for.
+const MAX_FRAME_BYTES: u64 = 16 << 10;
 
 pub(in crate::owners) struct Local<'a> {
     /// The entry with its name and type.
@@ -113,8 +115,6 @@ impl<'a> Unwinder<'a> {
             let (callee, restored) = callees.remove(&slot).unzip();
             let mut registers = restored.unwrap_or_default();
             registers[usize::from(X86_64::RSP.0)] = Some(slot as u64 + 8);
-            // A function that saves `rbp` at all pushes it first.
-            registers[usize::from(X86_64::RBP.0)].get_or_insert_with(|| memory.number(slot.wrapping_sub(8), 8));
             let unwound = self.index.function_at(instruction).and_then(|_| self.unwind(instruction, registers, memory));
             let Some((end, restored)) = unwound.filter(|(end, _)| (slot + 8..stack.end).contains(end)) else {
                 continue;
@@ -142,6 +142,30 @@ impl<'a> Unwinder<'a> {
         frames.into_iter().rev().filter(|frame| live.contains_key(&frame.place.start)).collect()
     }
 
+    /// The frame pointer of a call to `function` whose callee is unknown, as one in the C library is. The callee may have
+    /// pushed it first. Otherwise it points just below the nearest return address from a call to `function`.
+    fn frame_pointer(&self, function: u64, lowest: u64, memory: &mut Memory<'_>) -> u64 {
+        let pushed = memory.number(lowest.wrapping_sub(16) as usize, 8);
+        let places = std::iter::once(pushed).chain((lowest..lowest.saturating_add(MAX_FRAME_BYTES)).step_by(8));
+        let mut is_it = |pointer: u64| {
+            let address = memory.number(pointer.wrapping_add(8) as usize, 8);
+            self.target_of_call(address, memory) == Some(function.wrapping_add(self.bias))
+        };
+        places.filter(|&pointer| pointer >= lowest).find(|&pointer| is_it(pointer)).unwrap_or(pushed)
+    }
+
+    /// What the instruction before a return address calls, directly or through the global offset table.
+    fn target_of_call(&self, return_address: u64, memory: &mut Memory<'_>) -> Option<u64> {
+        self.index.function_at(return_address.wrapping_sub(self.bias).wrapping_sub(1))?;
+        let mut before = |bytes: u64, len: usize| memory.number(return_address.wrapping_sub(bytes) as usize, len);
+        let place = return_address.wrapping_add_signed((before(4, 4) as i32).into());
+        match (before(6, 1), before(5, 1)) {
+            (0xff, 0x15) => Some(memory.number(place as usize, 8)),
+            (_, 0xe8) => Some(place),
+            _ => None,
+        }
+    }
+
     /// The place of a frame's return address, and its caller's registers.
     fn unwind(
         &self,
@@ -151,15 +175,14 @@ impl<'a> Unwinder<'a> {
     ) -> Option<(usize, Registers)> {
         let header = EhFrameHdr::new(&self.header, NativeEndian).parse(&self.bases, 8).ok()?;
         let (table, mut context) = (EhFrame::new(&self.table, NativeEndian), UnwindContext::new());
-        let row = header.table()?.unwind_info_for_address(
-            &table,
-            &self.bases,
-            &mut context,
-            instruction,
-            EhFrame::cie_from_offset,
-        );
-        let row = row.ok()?;
+        let function =
+            header.table()?.fde_for_address(&table, &self.bases, instruction, EhFrame::cie_from_offset).ok()?;
+        let row = function.unwind_info_for_address(&table, &self.bases, &mut context, instruction).ok()?;
         let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+        if register == X86_64::RBP {
+            let (lowest, start) = (registers[usize::from(X86_64::RSP.0)]?, function.initial_address());
+            registers[usize::from(register.0)].get_or_insert_with(|| self.frame_pointer(start, lowest, memory));
+        }
         let top = (*registers.get(usize::from(register.0))?)?.wrapping_add_signed(offset);
         for (register, rule) in row.registers() {
             if let (Some(value), RegisterRule::Offset(offset)) = (registers.get_mut(usize::from(register.0)), rule) {

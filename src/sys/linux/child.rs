@@ -2,13 +2,14 @@
 //!
 //! The child is made by a raw `clone` with no exit signal. So no fork handler runs, no `SIGCHLD` is sent, and the
 //! program's `wait` calls pass it over. In return, any lock may be held for ever in the child. The child therefore
-//! makes only system calls, and one call into the allocator under a watchdog.
+//! makes only system calls, except that it lists and counts the blocks under a watchdog.
 //!
 //! The child sends a word for whether the allocator listed the blocks, the number of [`Run`]s, and the runs. Then it
 //! reads pairs of an address and a length, and answers each with that many bytes.
 //! Memory that cannot be read is sent as zeros. A length of zero ends the child.
 
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicUsize;
@@ -17,7 +18,7 @@ use std::time::{Duration, Instant};
 use std::{io, ptr};
 
 use super::socket::is_hung_up;
-use crate::sys::{BlockLister, PAGE};
+use crate::sys::{BlockLister, Mapping, PAGE};
 
 /// Blocks of one size that follow each other: the first one's address, their size, and their number.
 pub(crate) type Run = [usize; 3];
@@ -25,7 +26,12 @@ pub(crate) type Run = [usize; 3];
 /// Where the child gets its list of blocks.
 #[derive(Clone, Copy)]
 pub(crate) enum Listing<'a> {
-    Allocator { list: BlockLister, max_runs: usize },
+    /// The list fails if it has fewer blocks than `least_blocks` returns in the child.
+    Allocator {
+        list: BlockLister,
+        max_runs: usize,
+        least_blocks: fn() -> u64,
+    },
     Given(&'a [Run]),
 }
 
@@ -34,7 +40,7 @@ pub(crate) enum Listing<'a> {
 pub(crate) enum Ending {
     /// The other end has all that it wanted.
     Released,
-    /// The allocator hung or crashed. Nothing was sent, so another child can try.
+    /// The allocator hung, crashed or left blocks out. Nothing was sent, so another child can try.
     ListingFailed,
     /// The conversation broke off.
     Broken,
@@ -52,11 +58,11 @@ pub(crate) fn serve_frozen(
     listing: Listing<'_>,
     limit: Duration,
 ) -> io::Result<(Ending, Duration)> {
-    let (socket, started) = (stream.as_raw_fd(), Instant::now());
+    let (socket, files, started) = (stream.as_raw_fd(), mapped_data_files(), Instant::now());
     // SAFETY: with no flags, the child gets its own copy of all memory, as with `fork`. It never returns from `in_child`.
     let child = match unsafe { libc::syscall(libc::SYS_clone, 0_usize, 0_usize, 0_usize, 0_usize, 0_usize) } {
         // SAFETY: this is the new child.
-        0 => unsafe { in_child(socket, listing, limit) },
+        0 => unsafe { in_child(socket, &files, listing, limit) },
         ..0 => return Err(io::Error::last_os_error()),
         child => child as libc::pid_t,
     };
@@ -69,8 +75,20 @@ pub(crate) fn serve_frozen(
             flags = libc::__WALL;
         }
     }
+    if libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGABRT {
+        return Ok((Ending::ListingFailed, pause));
+    }
     let is_it = |ending: &Ending| libc::WIFEXITED(status) && libc::WEXITSTATUS(status) == *ending as c_int;
     Ok(([Ending::Released, Ending::ListingFailed].into_iter().find(is_it).unwrap_or(Ending::Broken), pause))
+}
+
+/// Where files without code are mapped. A mapping keeps its file open, with any `flock` on it.
+fn mapped_data_files() -> Vec<Range<usize>> {
+    let all = super::all_mappings();
+    let code: Vec<&str> = all.iter().filter(|it| it.is_executable).map(|it| it.name.as_str()).collect();
+    let is_memory = |it: &Mapping| ["/anon_hugepage", "/dev/zero"].iter().any(|name| it.name.starts_with(name));
+    let is_data = |it: &&Mapping| it.name.starts_with('/') && !is_memory(it) && !code.contains(&it.name.as_str());
+    all.iter().filter(is_data).map(|it| it.range.clone()).collect()
 }
 
 fn exit(ending: Ending) -> ! {
@@ -79,12 +97,12 @@ fn exit(ending: Ending) -> ! {
 }
 
 /// # Safety
-/// The caller is a new child with one thread, whose signals are blocked. Nothing else uses its descriptors.
-unsafe fn in_child(socket: c_int, listing: Listing<'_>, limit: Duration) -> ! {
+/// The caller is a new child with one thread. Nothing else uses its descriptors, or the memory in `files`.
+unsafe fn in_child(socket: c_int, files: &[Range<usize>], listing: Listing<'_>, limit: Duration) -> ! {
     // SAFETY: as the caller promises.
-    unsafe { withdraw(socket) };
+    unsafe { withdraw(socket, files) };
     let runs = match listing {
-        Listing::Allocator { list, max_runs } => list_runs(list, max_runs),
+        Listing::Allocator { list, max_runs, least_blocks } => list_runs(list, max_runs, least_blocks),
         Listing::Given(runs) => runs,
     };
     on_signals(libc::SIG_DFL, limit.as_secs() as i32, 0);
@@ -96,6 +114,7 @@ unsafe fn in_child(socket: c_int, listing: Listing<'_>, limit: Duration) -> ! {
         // SAFETY: the kernel writes at most the local's size, and any bits are valid in it.
         let got = unsafe { libc::recv(socket, request.as_mut_ptr().cast(), size_of_val(&request), libc::MSG_WAITALL) };
         match request {
+            _ if got < 0 && errno() == libc::EINTR => {}
             _ if got != size_of_val(&request) as isize => exit(Ending::Broken),
             [_, 0] => exit(Ending::Released),
             [address, len] => send(socket, address, len),
@@ -107,24 +126,29 @@ unsafe fn in_child(socket: c_int, listing: Listing<'_>, limit: Duration) -> ! {
 ///
 /// # Safety
 /// As `in_child`.
-unsafe fn withdraw(socket: c_int) {
-    // SAFETY: the pointers are to literals and locals. No descriptor that is closed here is used again.
+unsafe fn withdraw(socket: c_int, files: &[Range<usize>]) {
+    // SAFETY: the pointers are to literals and locals, and all zeros is a valid `sigset_t`. No descriptor that is closed
+    // here is used again. If a range has been reused for the heap since it was listed, the watchdog catches the fault.
     unsafe {
+        let mut all: libc::sigset_t = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::sigprocmask(libc::SIG_BLOCK, &all, ptr::null_mut());
+        // This file cannot be written once the child is no longer dumpable. Opening it takes a free descriptor.
+        libc::close(c_int::from(socket == 0));
+        let score = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY);
+        libc::write(score, c"1000".as_ptr().cast(), 4);
+        libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
         let close =
             |first: c_int, last: c_int| first > last || libc::syscall(libc::SYS_close_range, first, last, 0) == 0;
         if !(close(0, socket - 1) && close(socket + 1, c_int::MAX)) {
-            let mut files = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-            libc::getrlimit(libc::RLIMIT_NOFILE, &mut files);
-            (0..files.rlim_max.min(1 << 20) as c_int).filter(|&it| it != socket).for_each(|it| _ = libc::close(it));
+            let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+            libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+            (0..limit.rlim_max.min(1 << 20) as c_int).filter(|&it| it != socket).for_each(|it| _ = libc::close(it));
         }
+        files.iter().for_each(|it| _ = libc::munmap(ptr::without_provenance_mut(it.start), it.len()));
         libc::chdir(c"/".as_ptr());
         libc::prctl(libc::PR_SET_NAME, c"heaptally-copy".as_ptr());
-        // This file cannot be written once the child is no longer dumpable.
-        let score = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY);
-        libc::write(score, c"1000".as_ptr().cast(), 4);
-        libc::close(score);
-        libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
     }
 }
 
@@ -140,7 +164,9 @@ fn on_signals(handler: libc::sighandler_t, seconds: i32, microseconds: i32) {
         action.sa_sigaction = handler;
         // The timer is set first, so that a tick of the old one cannot reach the new handler.
         libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0_usize);
-        for signal in [SIGALRM, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS] {
+        // The C library would take a lock for this signal. To the kernel, zeros mean the default action.
+        libc::syscall(libc::SYS_rt_sigaction, SIGABRT, [0_u64; 4].as_ptr(), 0_usize, size_of::<u64>());
+        for signal in [SIGALRM, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS] {
             libc::sigaction(signal, &action, ptr::null_mut());
             libc::sigaddset(&mut signals, signal);
         }
@@ -154,7 +180,7 @@ extern "C" fn watchdog(signal: c_int) {
     }
 }
 
-fn list_runs(list: BlockLister, max_runs: usize) -> &'static [Run] {
+fn list_runs(list: BlockLister, max_runs: usize, least_blocks: fn() -> u64) -> &'static [Run] {
     let Some(memory) = super::map(max_runs.saturating_mul(size_of::<Run>())) else { exit(Ending::ListingFailed) };
     // SAFETY: the mapping is new, zeroed, aligned to a page and of this size, and it is never unmapped.
     let runs = unsafe { std::slice::from_raw_parts_mut(memory.as_ptr().cast::<Run>(), max_runs) };
@@ -175,8 +201,13 @@ fn list_runs(list: BlockLister, max_runs: usize) -> &'static [Run] {
         }
     };
     // SAFETY: the child has one thread. The allocator's state may be torn, which the watchdog turns into an exit.
-    let is_whole = unsafe { list(add) };
-    runs.get(..count).filter(|_| is_whole).unwrap_or_else(|| exit(Ending::ListingFailed))
+    let is_done = unsafe { list(add) };
+    let is_whole = |runs: &&[Run]| runs.iter().map(|run| run[2] as u64).sum::<u64>() >= least_blocks();
+    runs.get(..count).filter(|_| is_done).filter(is_whole).unwrap_or_else(|| exit(Ending::ListingFailed))
+}
+
+fn errno() -> c_int {
+    io::Error::last_os_error().raw_os_error().unwrap_or(0)
 }
 
 /// Sends `len` bytes from `address`. The kernel reads them, so a bad address cannot cause a fault.
@@ -190,8 +221,12 @@ fn send(socket: c_int, mut address: usize, mut len: usize) {
         let in_page = len.min(PAGE - address % PAGE);
         let tries =
             [(address, len), (address, in_page), (ZEROS.as_ptr().expose_provenance(), in_page.min(ZEROS.len()))];
-        let sent = tries.into_iter().map(|(from, len)| try_send(from, len)).find(|&sent| sent > 0);
-        let sent = sent.unwrap_or_else(|| exit(Ending::Broken)) as usize;
+        let is_final = |sent: &isize| *sent > 0 || errno() != libc::EFAULT;
+        let sent = match tries.into_iter().map(|(from, len)| try_send(from, len)).find(is_final) {
+            Some(sent @ 1..) => sent as usize,
+            _ if errno() == libc::EINTR => 0,
+            _ => exit(Ending::Broken),
+        };
         (address, len) = (address.wrapping_add(sent), len - sent);
     }
 }

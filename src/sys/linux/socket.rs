@@ -50,9 +50,32 @@ fn poll(socket: &impl AsFd, events: i16, timeout: Duration) -> bool {
     unsafe { libc::poll(&mut entry, 1, timeout.as_millis() as i32) > 0 }
 }
 
-/// The inode of what a descriptor refers to now. Some programs close the descriptors that they do not know, and reuse
-/// their numbers.
-pub(crate) fn inode(socket: &impl AsFd) -> Option<u64> {
+/// A socket of ours. Some programs close the descriptors that they do not know, and reuse their numbers. This one is then
+/// neither used nor closed again.
+pub(crate) struct Descriptor<T: AsFd> {
+    socket: Option<T>,
+    inode: Option<u64>,
+}
+
+impl<T: AsFd> Descriptor<T> {
+    pub(crate) fn new(socket: T) -> Self {
+        Self { inode: inode(&socket), socket: Some(socket) }
+    }
+
+    pub(crate) fn get(&self) -> io::Result<&T> {
+        self.socket.as_ref().filter(|socket| inode(socket) == self.inode).ok_or(io::ErrorKind::NotConnected.into())
+    }
+}
+
+impl<T: AsFd> Drop for Descriptor<T> {
+    fn drop(&mut self) {
+        if self.get().is_err() {
+            std::mem::forget(self.socket.take());
+        }
+    }
+}
+
+fn inode(socket: &impl AsFd) -> Option<u64> {
     // SAFETY: all zeros is a valid `stat`, and the pointer is to that local.
     unsafe {
         let mut status: libc::stat = std::mem::zeroed();

@@ -98,6 +98,25 @@ pub(crate) fn spawn_bare(run: extern "C" fn(*mut c_void) -> *mut c_void, argumen
     if code == 0 { Ok(()) } else { Err(std::io::Error::from_raw_os_error(code)) }
 }
 
+/// Undoes what the calling thread inherited from one that is pinned or real-time, so that it cannot keep that one from
+/// running. It takes the main thread's processors.
+#[cfg(feature = "record-lean")]
+pub(crate) fn schedule_as_usual() {
+    // SAFETY: all zeros is valid for both structures, and the pointers are to locals of the sizes given.
+    unsafe {
+        let (mut own, mut main, priority): (libc::cpu_set_t, libc::cpu_set_t, libc::sched_param) = std::mem::zeroed();
+        // A seccomp filter may forbid the calls that set, so they are made only if there is something to undo.
+        if [libc::SCHED_FIFO, libc::SCHED_RR].contains(&(libc::syscall(libc::SYS_sched_getscheduler, 0) as i32)) {
+            libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &raw const priority);
+        }
+        libc::sched_getaffinity(0, size_of_val(&own), &mut own);
+        if libc::sched_getaffinity(libc::getpid(), size_of_val(&main), &mut main) == 0 && !libc::CPU_EQUAL(&own, &main)
+        {
+            libc::sched_setaffinity(0, size_of_val(&main), &main);
+        }
+    }
+}
+
 /// The lowest address of the calling thread's stack, and the address past its top.
 pub(crate) fn stack_bounds() -> Option<(usize, usize)> {
     /// With no stack limit, glibc reports all the space down to the next

@@ -6,14 +6,16 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::wire::{self, DONE, Refusal};
-use crate::engine::{RecursionGuard, TABLE};
+use crate::engine::{REGISTRY, RecursionGuard, TABLE};
 use crate::export::json;
 use crate::owners::Places;
 use crate::sys::cgroup;
 use crate::sys::child::{self, Ending, Listing, Run};
+use crate::sys::socket::Descriptor;
 use crate::{allocator, capture};
 
-/// How many children try to list the allocator's blocks. One fails if another thread held the allocator's lock.
+/// How many children try to list the allocator's blocks. One fails if another thread held the allocator's lock,
+/// or one of its pages.
 const MAX_TRIES: usize = 4;
 
 pub(super) fn snapshot_json(guard: &RecursionGuard) -> io::Result<Vec<u8>> {
@@ -22,30 +24,39 @@ pub(super) fn snapshot_json(guard: &RecursionGuard) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// A block is counted after it is allocated and before it is freed, so the allocator has at least this many.
+fn counted_blocks() -> u64 {
+    let counts = REGISTRY.read().counts;
+    counts.allocs.saturating_sub(counts.frees)
+}
+
 /// Sends all but the last reply of `Request::Freeze`, and returns that.
-pub(super) fn freeze(guard: &RecursionGuard, stream: &UnixStream, is_forced: bool) -> io::Result<Vec<u8>> {
+pub(super) fn freeze(guard: &RecursionGuard, stream: &Descriptor<UnixStream>, is_forced: bool) -> io::Result<Vec<u8>> {
     if let Some((room, needed)) = cgroup::room().zip(cgroup::used_by_process()).filter(|it| it.0 < it.1 && !is_forced) {
         return Err(Refusal::NoRoom(room, needed).into());
     }
-    wire::send(stream, DONE, &snapshot_json(guard)?)?;
-    wire::send(stream, DONE, Places::now(guard)?.to_lines().as_bytes())?;
+    let send = |body: &[u8]| wire::send(stream.get()?, DONE, body);
+    send(&snapshot_json(guard)?)?;
+    send(Places::now(guard)?.to_lines().as_bytes())?;
 
     let blocks = capture::stats().blocks_in_use as usize;
     let limit = Duration::from_secs(120 + blocks as u64 / 100_000);
-    let lister = allocator::global_tally(guard).and_then(|(setup, _)| setup.list_blocks);
+    let lister = allocator::global_tally(guard).and_then(|(setup, _)| (setup.block_lister)());
     let mut pauses = Duration::ZERO;
-    for list in lister.into_iter().cycle().take(MAX_TRIES).map(Some).chain([None]) {
+    for (tries, list) in (1..).zip(lister.into_iter().cycle().take(MAX_TRIES).map(Some).chain([None])) {
         let mut tracked: Vec<Run> = Vec::new();
         if list.is_none() {
             TABLE.for_each_live(|entry| tracked.push([entry.address, entry.value.size, 1]));
         }
         // C code may have blocks in the same allocator.
         let max_runs = blocks.saturating_mul(2).saturating_add(1 << 22);
-        let listing = list.map_or(Listing::Given(&tracked), |list| Listing::Allocator { list, max_runs });
-        let (ending, pause) = match child::serve_frozen(stream, listing, limit) {
+        // The counters may include another allocator's blocks, so the last try is not held to them.
+        let least_blocks = if tries < MAX_TRIES { counted_blocks } else { || 0 };
+        let listing = list.map_or(Listing::Given(&tracked), |list| Listing::Allocator { list, max_runs, least_blocks });
+        let (ending, pause) = match child::serve_frozen(stream.get()?, listing, limit) {
             Ok(result) => result,
             Err(error) => {
-                io::Write::write_all(&mut &*stream, &wire::NO_CHILD.to_ne_bytes())?;
+                io::Write::write_all(&mut stream.get()?, &wire::NO_CHILD.to_ne_bytes())?;
                 return Err(Refusal::NoChild(error).into());
             }
         };
@@ -57,6 +68,6 @@ pub(super) fn freeze(guard: &RecursionGuard, stream: &UnixStream, is_forced: boo
         }
     }
     // The client may be waiting for raw bytes, and must not take a reply for them.
-    stream.shutdown(Shutdown::Both)?;
+    stream.get()?.shutdown(Shutdown::Both)?;
     Err(Refusal::Broken.into())
 }

@@ -16,7 +16,8 @@ use super::session;
 use super::wire::Request;
 use crate::engine::RecursionGuard;
 use crate::export::recording::files::SOCKET;
-use crate::sys::{self, socket};
+use crate::sys;
+use crate::sys::socket::{self, Descriptor};
 use crate::watch::worker::{self, Role};
 
 const ROLE: Role = Role { name: c"heaptally-ctl", runs_program_code: false };
@@ -26,16 +27,12 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// How long a socket that was opened on request waits for its client.
 pub(in crate::watch) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A listening socket that copes with a program which closes its descriptor.
-pub(in crate::watch) struct Listener {
-    socket: Option<UnixListener>,
-    inode: Option<u64>,
-}
+pub(in crate::watch) struct Listener(Descriptor<UnixListener>);
 
 impl Listener {
     pub(in crate::watch) fn new(socket: UnixListener) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        Ok(Self { inode: socket::inode(&socket), socket: Some(socket) })
+        Ok(Self(Descriptor::new(socket)))
     }
 
     /// Makes a socket that only the process's own user can open.
@@ -46,24 +43,12 @@ impl Listener {
         })
     }
 
-    fn if_open(&self) -> Option<&UnixListener> {
-        self.socket.as_ref().filter(|socket| socket::inode(socket) == self.inode)
-    }
-
     pub(in crate::watch) fn is_called(&self, timeout: Duration) -> bool {
-        self.if_open().is_some_and(|socket| socket::has_connection(socket, timeout))
+        self.0.get().is_ok_and(|socket| socket::has_connection(socket, timeout))
     }
 
     pub(in crate::watch) fn accept(&self) -> Option<UnixStream> {
-        Some(self.if_open()?.accept().ok()?.0)
-    }
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        if self.if_open().is_none() {
-            std::mem::forget(self.socket.take());
-        }
+        Some(self.0.get().ok()?.accept().ok()?.0)
     }
 }
 
@@ -75,7 +60,7 @@ pub(in crate::watch) fn start(guard: &RecursionGuard, folder: PathBuf, is_stoppe
         let (mut listener, mut rest) = (None, Duration::from_millis(2));
         while !is_stopped.load(Ordering::Relaxed) {
             match next_client(&folder, &mut listener, rest) {
-                Some(stream) => session::serve(guard, &stream, &|request, _| host(guard, request)),
+                Some(stream) => session::serve(guard, stream, &|request, _| host(guard, request)),
                 // The folder appears with the first snapshot, which is soon.
                 None => rest = PERIOD.min(rest * 3 / 2),
             }
@@ -93,7 +78,7 @@ fn next_client(folder: &Path, listener: &mut Option<Listener>, rest: Duration) -
     let is_filtered = || socket::seccomp_filters("/proc/thread-self".as_ref()) != Some(0);
     let bind = || Listener::bind(folder, SOCKET).ok();
     let file = path.symlink_metadata().ok();
-    if let Some(open) = listener.as_ref().filter(|it| it.if_open().is_some() && file.is_some()) {
+    if let Some(open) = listener.as_ref().filter(|it| it.0.get().is_ok() && file.is_some()) {
         if !open.is_called(PERIOD) {
             return None;
         } else if !is_filtered() {

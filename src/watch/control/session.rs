@@ -13,7 +13,8 @@ use super::freeze::{freeze, snapshot_json};
 use super::wire::{self, DONE, FAILED, GREETING, Refusal, Request};
 use crate::engine::{self, REGISTRY, RecursionGuard};
 use crate::owners::Places;
-use crate::sys::{self, socket};
+use crate::sys;
+use crate::sys::socket::{self, Descriptor};
 
 /// A client that is silent for this long is dropped, so that it does not keep others out.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,18 +30,20 @@ static OWN_RATE: Mutex<Option<u64>> = Mutex::new(None);
 pub(in crate::watch) type Host<'a> = &'a dyn Fn(Request, &[u8]) -> io::Result<PathBuf>;
 
 /// Serves a connection until it closes. One connection is served at a time in the whole process.
-pub(in crate::watch) fn serve(guard: &RecursionGuard, stream: &UnixStream, host: Host<'_>) {
+pub(in crate::watch) fn serve(guard: &RecursionGuard, stream: UnixStream, host: Host<'_>) {
     struct Turn;
     impl Drop for Turn {
         fn drop(&mut self) {
             IN_SESSION.store(0, Ordering::Release);
         }
     }
+    let descriptor = &Descriptor::new(stream);
     let converse = || -> io::Result<()> {
+        let stream = descriptor.get()?;
         stream.set_read_timeout(Some(IDLE_TIMEOUT))?;
         stream.set_write_timeout(Some(IDLE_TIMEOUT))?;
         if !socket::may_inspect(socket::peer(stream)?.1) {
-            return reply(stream, Err(Refusal::Stranger.into()));
+            return reply(descriptor, Err(Refusal::Stranger.into()));
         }
         while IN_SESSION.swap(std::process::id(), Ordering::Acquire) == std::process::id() {
             if socket::is_hung_up(stream, Duration::from_millis(10)) {
@@ -48,27 +51,27 @@ pub(in crate::watch) fn serve(guard: &RecursionGuard, stream: &UnixStream, host:
             }
         }
         let _turn = Turn;
-        wire::send(stream, DONE, GREETING)?;
+        reply(descriptor, Ok(GREETING.to_vec()))?;
         loop {
-            let (kind, argument) = wire::receive(stream, MAX_REQUEST_BYTES)?;
-            reply(stream, answer(guard, stream, kind, &argument, host))?;
+            let (kind, argument) = wire::receive(|| descriptor.get(), MAX_REQUEST_BYTES)?;
+            reply(descriptor, answer(guard, descriptor, kind, &argument, host))?;
         }
     };
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(converse));
     // A child that the program has forked meanwhile has the descriptor too.
-    let _ = stream.shutdown(Shutdown::Both);
+    let _ = descriptor.get().and_then(|stream| stream.shutdown(Shutdown::Both));
 }
 
-fn reply(stream: &UnixStream, result: io::Result<Vec<u8>>) -> io::Result<()> {
+fn reply(stream: &Descriptor<UnixStream>, result: io::Result<Vec<u8>>) -> io::Result<()> {
     match result {
-        Ok(body) => wire::send(stream, DONE, &body),
-        Err(error) => wire::send(stream, FAILED, error.to_string().as_bytes()),
+        Ok(body) => wire::send(stream.get()?, DONE, &body),
+        Err(error) => wire::send(stream.get()?, FAILED, error.to_string().as_bytes()),
     }
 }
 
 fn answer(
     guard: &RecursionGuard,
-    stream: &UnixStream,
+    stream: &Descriptor<UnixStream>,
     kind: u8,
     argument: &[u8],
     host: Host<'_>,

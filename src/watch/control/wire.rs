@@ -50,10 +50,11 @@ error_type! {
     Refusal {
         Stranger => PermissionDenied, "only root may ask, or the process's own user if it allows debuggers";
         BadRequest => InvalidInput, "the request is not understood";
+        Finished => NotFound, "its recorder has just finished";
         TooLong => InvalidData, "a message on the control socket is too long";
         NoRoom(room: u64, needed: u64) => OutOfMemory,
             "its cgroup or machine has {} to spare, and the pages that it writes to meanwhile are copied, which can \
-             take up to {}; --force goes ahead, and the copy is killed first if memory runs out", Bytes(*room), Bytes(*needed);
+             take up to {}; --force goes ahead, and the copy is the kernel's first choice if memory runs out", Bytes(*room), Bytes(*needed);
         NoChild(cause: io::Error) => cause.kind(), "it cannot make a child process: {cause}";
         Broken => BrokenPipe, "its frozen copy ended early";
     }
@@ -64,11 +65,12 @@ pub(crate) fn send(mut stream: &UnixStream, kind: u8, body: &[u8]) -> io::Result
     stream.write_all(body)
 }
 
-pub(crate) fn receive(mut stream: &UnixStream, max_len: u64) -> io::Result<(u8, Vec<u8>)> {
+/// `stream` is called anew after each wait.
+pub(crate) fn receive<'a>(stream: impl Fn() -> io::Result<&'a UnixStream>, max_len: u64) -> io::Result<(u8, Vec<u8>)> {
     let mut head = [0; 9];
-    stream.read_exact(&mut head)?;
+    stream()?.read_exact(&mut head)?;
     let [kind, len @ ..] = head;
     let len = Some(u64::from_ne_bytes(len)).filter(|&len| len <= max_len).ok_or(Refusal::TooLong)?;
     let mut body = vec![0; len as usize];
-    stream.read_exact(&mut body).map(|()| (kind, body))
+    stream()?.read_exact(&mut body).map(|()| (kind, body))
 }

@@ -156,14 +156,20 @@ pub(in crate::watch) fn attach(guard: &RecursionGuard, folder: &Path) -> io::Res
 
 #[cfg(all(target_os = "linux", not(miri)))]
 fn listen(guard: &RecursionGuard, shared: &Arc<Shared>) {
-    use crate::watch::control::{listener, wire::Request};
+    use crate::watch::control::listener;
+    use crate::watch::control::wire::{Refusal, Request};
 
-    let recorder = RecorderHandle(shared.clone());
-    let host = move |_: &RecursionGuard, request: Request| match request {
-        Request::Snapshot => recorder.dump(),
-        Request::Detach if !recorder.0.is_attached => Ok(PathBuf::new()),
-        Request::Detach => (RecorderHandle(recorder.0.clone()).finish(), Ok(recorder.path().to_owned())).1,
-        _ => Ok(recorder.path().to_owned()),
+    // The socket's thread outlives a finished recorder for a moment, and must not keep its folder locked.
+    let (recorder, path) = (Arc::downgrade(shared), shared.path.clone());
+    let host = move |_: &RecursionGuard, request: Request| {
+        let recorder = RecorderHandle(recorder.upgrade().ok_or(Refusal::Finished)?);
+        match request {
+            Request::Snapshot => return recorder.dump(),
+            Request::Detach if !recorder.0.is_attached => return Ok(PathBuf::new()),
+            Request::Detach => recorder.finish(),
+            _ => {}
+        }
+        Ok(path.clone())
     };
     listener::start(guard, shared.path.clone(), shared.is_stopped.clone(), Box::new(host));
 }

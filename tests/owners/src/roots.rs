@@ -111,14 +111,16 @@ struct Shop {
     cache: Mutex<Vec<Vec<u8>>>,
 }
 
-/// A large steady catalogue, and a smaller cache that grows by 10 MiB a second. Both are made on one line.
+/// A large steady catalogue, and a smaller cache that grows by 5 MiB a second until a line comes in. Both are made on
+/// one line.
 fn growing() {
     let shop = Arc::new(Shop { _catalogue: (0..10 * count()).map(payload).collect(), cache: Mutex::default() });
     let started = std::time::Instant::now();
-    for step in 0..600 {
-        shop.cache.lock().unwrap().extend((0..200).map(payload)); // the leak
+    let reader = std::thread::spawn(|| std::io::stdin().read_line(&mut String::new()));
+    for step in (0..).take_while(|_| !reader.is_finished()) {
+        shop.cache.lock().unwrap().extend((0..100).map(payload)); // the leak
         std::thread::sleep((std::time::Duration::from_millis(10) * step).saturating_sub(started.elapsed()));
-        if step == 250 {
+        if step == 500 {
             println!("ready");
         }
     }
