@@ -2,7 +2,8 @@
 # The outside tools, which go under target/tools. Sourced by the scripts here.
 
 tools="$PWD/target/tools"
-oldest="$tools/oldest"
+# The oldest Rust that we support.
+oldest="$tools/oldest" oldest_version=1.93.1
 export PATH="$tools/bin:$tools/conda/bin:$PATH" NODE_PATH="$tools/node_modules"
 
 step() {
@@ -29,12 +30,11 @@ install_conda() {
     [[ -d $1 ]] || micromamba create -q -y -p "$1" -c conda-forge "${@:2}"
 }
 
-# What only .ci/long needs. .ci/platforms uses the oldest Rust that we support, which comes with other platforms' standard
-# libraries.
+# What only .ci/long needs.
 install_platform_tools() {
     install_debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user musl-tools gcc-mingw-w64-x86-64-win32 wine wine64
     install_debian make valgrind
-    install_conda "$oldest" {rust,rust-src,rust-std-aarch64-unknown-linux-gnu,rust-std-aarch64-apple-darwin}=1.93.1
+    micromamba install -q -y -p "$oldest" -c conda-forge {rust-src,rust-std-aarch64-{unknown-linux-gnu,apple-darwin}}="$oldest_version"
 }
 
 install_tools() {
@@ -55,4 +55,5 @@ install_tools() {
     wanted=(actionlint cargo-deny go-nocgo=1.24.13)
     command -v cargo-nextest >/dev/null || wanted+=(cargo-nextest)
     install_conda "$tools/conda" "${wanted[@]}"
+    install_conda "$oldest" rust="$oldest_version"
 }

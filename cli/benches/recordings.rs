@@ -6,9 +6,11 @@
 //!
 //! This program records itself in each shape. The command then reads the recordings in turn, symbols and all.
 
+mod common;
+
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 heaptally::install!();
@@ -88,18 +90,10 @@ fn bytes_in(path: &Path) -> u64 {
     }
 }
 
-/// Runs the command, and returns its seconds and its peak resident size in MB.
+/// The command's seconds, and its peak resident size in MB.
 fn read(arguments: &[&str], folder: &Path) -> [f64; 2] {
-    let (start, mut command) = (Instant::now(), Command::new(env!("CARGO_BIN_EXE_heaptally")));
-    let child = command.args(arguments).arg(folder).stdout(Stdio::null()).spawn().expect("it starts").id();
-    // SAFETY: all zeros is a valid `rusage`, and both pointers are to locals.
-    let (status, usage) = unsafe {
-        let (mut status, mut usage) = (-1, std::mem::zeroed::<libc::rusage>());
-        libc::wait4(child as libc::pid_t, &mut status, 0, &mut usage);
-        (status, usage)
-    };
-    assert_eq!(status, 0, "{command:?}");
-    [start.elapsed().as_secs_f64(), usage.ru_maxrss as f64 * 1024.0 / 1e6]
+    let (seconds, megabytes, _) = common::run(arguments, folder);
+    [seconds, megabytes]
 }
 
 fn main() {

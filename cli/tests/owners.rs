@@ -276,28 +276,40 @@ fn a_garbled_heap_gives_a_poorer_answer() {
     }
 }
 
-#[test]
-#[ignore = "makes a release build"]
-fn line_tables_give_statics_lines_and_a_note() {
-    let program = variant("lines", "--no-default-features -- -C debuginfo=line-tables-only");
-    let shop = Shop::start(&program, "static", None);
-    let (answer, freed) = (shop.answer(""), shop.drop_owner());
-    let (first, text) = (&answer["owners"][0], text("lines", &answer));
-    // Sizes are rounded up, and a stale word can give a block to another root.
-    assert!(
-        first["name"] == "static SESSIONS" && (0.9..1.2).contains(&(number(&first["retained_bytes"]) / freed)),
-        "{text}"
-    );
-    for part in ["table<u64, Session> (src/roots.rs:", "of Vec<Event> from ", "of String from ", "`debug = 2`"] {
-        assert!(text.contains(part), "{part}: {text}");
-    }
-}
+/// Each of these makes a build of its own, so only `.ci/long` runs them.
+mod other_builds {
+    use super::*;
 
-#[test]
-#[ignore = "makes a release build"]
-fn over_another_allocator_sizes_come_from_types() {
-    let program = variant("system", "--no-default-features --features system-allocator");
-    check(&program, "", "stack", "App.sessions", Some("HashMap<u64, Session>"));
-    let answer = check(&program, "", "static", "static SESSIONS", Some("HashMap<u64, Session>"));
-    assert!(text("system", &answer).contains("the allocator did not list its blocks"));
+    #[test]
+    #[ignore = "makes a release build"]
+    fn line_tables_give_statics_lines_and_a_note() {
+        let program = variant("lines", "--no-default-features -- -C debuginfo=line-tables-only");
+        let shop = Shop::start(&program, "static", None);
+        let (answer, freed) = (shop.answer(""), shop.drop_owner());
+        let (first, text) = (&answer["owners"][0], text("lines", &answer));
+        // Sizes are rounded up, and a stale word can give a block to another root.
+        assert!(
+            first["name"] == "static SESSIONS" && (0.9..1.2).contains(&(number(&first["retained_bytes"]) / freed)),
+            "{text}"
+        );
+        for part in ["table<u64, Session> (src/roots.rs:", "of Vec<Event> from ", "of String from ", "`debug = 2`"] {
+            assert!(text.contains(part), "{part}: {text}");
+        }
+    }
+
+    #[test]
+    #[ignore = "makes a release build"]
+    fn over_another_allocator_sizes_come_from_types() {
+        let program = variant("system", "--no-default-features --features system-allocator");
+        check(&program, "", "stack", "App.sessions", Some("HashMap<u64, Session>"));
+        let answer = check(&program, "", "static", "static SESSIONS", Some("HashMap<u64, Session>"));
+        assert!(text("system", &answer).contains("the allocator did not list its blocks"));
+    }
+
+    #[test]
+    #[ignore = "makes a release build"]
+    fn the_candle_examples_losses_hold_their_graphs() {
+        let program = variant("candle", "--no-default-features --features candle");
+        check(&program, "", "candle 10", "Trainer.losses", Some("Vec<Tensor>"));
+    }
 }

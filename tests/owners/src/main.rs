@@ -6,6 +6,8 @@ mod containers;
 mod roots;
 #[cfg(feature = "tasks")]
 mod tasks;
+#[cfg(feature = "candle")]
+mod training;
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -85,6 +87,9 @@ fn main() {
         roots::CASES,
         #[cfg(feature = "tasks")]
         tasks::CASES,
-    ].concat();
+        #[cfg(feature = "candle")]
+        training::CASES,
+    ]
+    .concat();
     cases.iter().find(|(name, _)| *name == case).expect("a known case").1();
 }
