@@ -77,6 +77,6 @@ mod guides {
     struct Formats;
     #[doc = include_str!("../docs/production.md")]
     struct Production;
-    #[doc = include_str!("../docs/retainers.md")]
-    struct Retainers;
+    #[doc = include_str!("../docs/owners.md")]
+    struct Owners;
 }
