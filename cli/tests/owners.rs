@@ -142,7 +142,8 @@ fn check_containers(program: &Path, flags: &str) {
                         .map(|it| number(&first[it]) > 0.9 * number(&first["retained_bytes"]));
                     assert_eq!(wastes, [*case == "spare", *case == "bytes"], "{case}");
                     if wastes.contains(&true) {
-                        let remark = if wastes[0] { "is unused capacity" } else { "is pinned by small `Bytes`" };
+                        let remark =
+                            if wastes[0] { "which `shrink_to_fit` frees" } else { "is pinned by small `Bytes`" };
                         assert_eq!(text(case, &answer).matches(remark).count(), 1, "{case}");
                     }
                 }
@@ -184,6 +185,7 @@ fn each_kind_of_root_is_found() {
         ("busy_stack", "App.sessions", map),
         ("async_main", "App.sessions", map),
         ("axum", "AppState.sessions", map),
+        ("cloned_state", "Handles.sessions", map),
         ("cycle", "reference cycle", Some("Peer")),
         ("shared", "local index in shared", Some("Index")),
     ] {

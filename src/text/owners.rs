@@ -12,6 +12,8 @@ use crate::owners::compare::OwnersDiff;
 
 /// Less waste than this is not worth a remark.
 const LEAST_WASTE: u64 = 64 << 10;
+/// How the names of types with a `shrink_to_fit` start.
+const SHRINKABLE: [&str; 5] = ["Vec", "String", "HashMap<", "HashSet<", "BinaryHeap<"];
 /// How many lines are listed for blocks that have no type.
 const MAX_SITES: usize = 3;
 
@@ -43,7 +45,9 @@ fn owner_row(owner: &OwnerRow, whole: u64, is_parent_growing: bool) -> Row {
     remarks.extend(rate.map(|rate| format!("keeps growing, by about {}/s", Bytes(rate as u64))));
     let is_waste = |bytes: &u64| *bytes >= LEAST_WASTE && *bytes / 2 >= owner.own_bytes / 3;
     let (spare, pinned) = (Some(owner.spare_bytes).filter(is_waste), Some(owner.pinned_bytes).filter(is_waste));
-    remarks.extend(spare.map(|bytes| format!("{} is unused capacity, which `shrink_to_fit` frees", Bytes(bytes))));
+    let can_shrink = owner.type_name.as_ref().is_some_and(|it| SHRINKABLE.iter().any(|name| it.starts_with(name)));
+    let cure = if can_shrink { ", which `shrink_to_fit` frees" } else { "" };
+    remarks.extend(spare.map(|bytes| format!("{} is unused capacity{cure}", Bytes(bytes))));
     remarks.extend(
         pinned.map(|bytes| format!("{} is pinned by small `Bytes`; `Bytes::copy_from_slice` lets it go", Bytes(bytes))),
     );

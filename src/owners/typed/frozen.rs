@@ -77,7 +77,7 @@ fn walk<'a>(
     let pause = error.map_or_else(|| copy.release(), Err)?;
     drop(blocks);
 
-    let retained = retained::fold(&shapes.names, &records, &mut found);
+    let retained = retained::fold(&shapes, &records, &mut found);
     let mut by_group = vec![Vec::new(); retained.tree.groups.len()];
     sampled
         .into_iter()

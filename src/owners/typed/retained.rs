@@ -10,9 +10,11 @@ use indexmap::IndexMap;
 
 use super::heap::{Claim, Record, SPARE_UNIT};
 use super::labels::{Label, Labels, Name, Names, Role};
+use super::shapes::Shapes;
 use super::walk::{Findings, root_node};
 use crate::owners::dominators::for_each_with_dominator;
-use crate::owners::dwarf::types::UNKNOWN;
+use crate::owners::dwarf::names::without_wrappers;
+use crate::owners::dwarf::types::{TypeId, UNKNOWN};
 use crate::owners::fold::{Folded, Member, ancestors};
 use crate::owners::graph::{Graph, NONE, Node};
 
@@ -65,8 +67,14 @@ fn graph_of(records: &[Record], found: &mut Findings) -> Graph {
     graph
 }
 
-pub(super) fn fold(names: &Names, records: &[Record], found: &mut Findings) -> Retained {
-    let graph = graph_of(records, found);
+/// Whether `name` is a field that is itself an `Rc` or an `Arc` of `ty`, and not a container of them.
+fn is_handle(shapes: &Shapes<'_>, name: &Name, ty: TypeId) -> bool {
+    let inner = |ty: TypeId| without_wrappers(&shapes.types.full_name(ty)).to_owned();
+    name.role == Role::Field && ty != UNKNOWN && inner(name.ty) == inner(ty)
+}
+
+pub(super) fn fold(shapes: &Shapes<'_>, records: &[Record], found: &mut Findings) -> Retained {
+    let (names, graph) = (&shapes.names, graph_of(records, found));
     let mut rows = Rows {
         names,
         labels: &found.labels,
@@ -80,6 +88,7 @@ pub(super) fn fold(names: &Names, records: &[Record], found: &mut Findings) -> R
         None => found.roots.get_index(node as usize - records.len()).copied(),
     };
     let mut tops = HashMap::<_, u32, FixedState>::default();
+    let mut handles = HashMap::<(Label, TypeId), bool, FixedState>::default();
     for_each_with_dominator(&graph, graph.len() as Node - 1, |node, dominator| {
         let Some(record) = records.get(node as usize) else {
             if let Some(label) = label_of(node) {
@@ -108,8 +117,18 @@ pub(super) fn fold(names: &Names, records: &[Record], found: &mut Findings) -> R
                     ))
                 };
                 let group = *tops.entry((dominator, ty)).or_insert_with(|| rows.tree.child(NONE, Member::Kind(name())));
-                let is_sampled = names.of(&found.labels.tree, record.label).role == Role::Sampled && ty == UNKNOWN;
-                if is_sampled { rows.enter(group, record.label) } else { group }
+                let first = names.of(&found.labels.tree, record.label);
+                let is_shared = dominator as usize == graph.len() - 1;
+                if is_shared && *handles.entry((record.label, ty)).or_insert_with(|| is_handle(shapes, &first, ty)) {
+                    // Many clones of a field may point here, but they stand for one value.
+                    let field = rows.tree.child(group, found.labels.tree.groups[record.label as usize].member);
+                    rows.facts(field).values += 1;
+                    field
+                } else if first.role == Role::Sampled && ty == UNKNOWN {
+                    rows.enter(group, record.label)
+                } else {
+                    group
+                }
             }
         };
         rows.add(node, group, record);

@@ -59,8 +59,12 @@ impl Rows<'_, '_> {
 
     fn add_heads(&self, group: u32, path: Vec<String>, heads: &mut Vec<Head>) {
         let facts = |group: u32| self.retained.facts[group as usize];
+        // A variable is met once for each thread or frame that has it, and a stack can have a frame that has returned.
+        let copies = if matches!(self.name(group).role, Role::Tasks(_)) { 1 } else { facts(group).values.max(1) };
         let is_single = |&child: &u32| {
-            facts(group).entries == 0 && facts(child).values == 1 && self.name(child).role == Role::Field
+            facts(group).entries == 0
+                && (1..=copies).contains(&facts(child).values)
+                && self.name(child).role == Role::Field
         };
         let (singles, rest): (Vec<u32>, _) =
             self.retained.tree.groups[group as usize].children.iter().copied().partition(is_single);

@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 use crate::roots::App;
 use crate::{Session, count, payload, report, session, wait};
 
-pub const CASES: &[(&str, fn())] = &[("axum", behind_axum), ("async_main", async_main), ("tasks", parked_tasks)];
+pub const CASES: &[(&str, fn())] =
+    &[("axum", behind_axum), ("cloned_state", cloned_state), ("async_main", async_main), ("tasks", parked_tasks)];
 
 struct AppState {
     sessions: RwLock<HashMap<u64, Session>>,
@@ -41,6 +42,26 @@ async fn behind_axum() {
         std::process::exit(0);
     });
     axum::serve(listener, axum::Router::new().route("/", axum::routing::get(handle)).with_state(state)).await.unwrap();
+}
+
+/// The other usual form of a service's state: each task has a clone, and the fields are shared.
+#[derive(Clone)]
+struct Handles {
+    sessions: Arc<RwLock<HashMap<u64, Session>>>,
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn cloned_state() {
+    let handles = Handles { sessions: Arc::new(RwLock::new((0..count()).map(|id| (id, session(id))).collect())) };
+    for handles in vec![handles.clone(); 20] {
+        tokio::spawn(async move {
+            std::future::pending::<()>().await;
+            drop(handles);
+        });
+    }
+    let before = wait_for_line().await;
+    *black_box(&handles).sessions.write().unwrap() = HashMap::new();
+    report(before);
 }
 
 #[tokio::main(worker_threads = 2)]
