@@ -89,13 +89,13 @@ pub fn run(command: &Command) -> Result<()> {
             }
             print_path(process.record(out.as_deref())?)
         }
-        Command::Detach { target } => {
-            let stopped = connect(target)?.detach()?;
-            stopped.map_or_else(
-                || Ok(note("its sampling is restored, and it had no attached recorder to stop")),
-                print_path,
-            )
-        }
+        Command::Detach { target } => match connect(target)?.detach()? {
+            Some(folder) => print_path(folder),
+            None => {
+                note("its sampling is restored, and it had no attached recorder to stop");
+                Ok(())
+            }
+        },
     }
 }
 
