@@ -268,8 +268,10 @@ fn random_graphs_match_brute_force() {
             collect(owner.children(), retained);
         }
     }
+    // Each scan reads this binary's types, which takes half a second in a debug build.
+    let graphs = if cfg!(debug_assertions) { 30 } else { 200 };
     let mut compared = 0;
-    for seed in 0..200 {
+    for seed in 0..graphs {
         let mut random = fastrand::Rng::with_seed(seed);
         let count = random.usize(2..30);
         let mut blocks: Vec<Vec<usize>> = (0..count).map(|_| vec![0; random.usize(20..40)]).collect();
@@ -320,5 +322,5 @@ fn random_graphs_match_brute_force() {
             .for_each(|&(address, len)| drop(unsafe { Vec::from_raw_parts(!address as *mut usize, len, len) }));
     }
     println!("{compared} sizes");
-    assert!(compared > 800);
+    assert!(compared > 3 * graphs, "{compared}");
 }
