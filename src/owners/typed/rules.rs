@@ -11,8 +11,8 @@ pub(super) type Rule = fn(&Subject<'_, '_>) -> Option<Shape>;
 
 /// Each type's crate, one of its modules or nothing, and its name.
 const RULES: &[(&str, &str, &str, Rule)] = &[
-    ("alloc", "vec", "Vec", |it| Some(Shape::List(list(it, it.parameter("T")?)?))),
-    ("alloc", "string", "String", |it| Some(Shape::List(list(it, it.member("vec")?.parameter("T")?)?))),
+    ("alloc", "vec", "Vec", |it| Some(Shape::List(list(it, "cap", it.parameter("T")?)?))),
+    ("alloc", "string", "String", |it| Some(Shape::List(list(it, "cap", it.member("vec")?.parameter("T")?)?))),
     ("alloc", "vec_deque", "VecDeque", ring),
     ("alloc", "btree", "BTreeMap", tree),
     ("alloc", "rc", "Rc", counted),
@@ -20,6 +20,7 @@ const RULES: &[(&str, &str, &str, Rule)] = &[
     ("alloc", "", "Weak", nothing),
     ("hashbrown", "raw", "RawTable", table),
     ("smallvec", "", "SmallVec", small_list),
+    ("ndarray", "", "OwnedRepr", |it| Some(Shape::List(list(it, "capacity", it.parameter("A")?)?))),
     ("bytes", "", "Bytes", |it| view(it, "len")),
     ("bytes", "", "BytesMut", |it| view(it, "cap")),
     ("crossbeam_epoch", "", "Atomic", tagged),
@@ -71,13 +72,13 @@ fn nothing(_: &Subject<'_, '_>) -> Option<Shape> {
     Some(Shape::Nothing)
 }
 
-fn list(it: &Subject<'_, '_>, element: TypeId) -> Option<List> {
-    let (pointer, capacity, len) = (it.word("ptr")?, it.word("cap")?, it.word("len")?);
+fn list(it: &Subject<'_, '_>, capacity: &str, element: TypeId) -> Option<List> {
+    let (pointer, capacity, len) = (it.word("ptr")?, it.word(capacity)?, it.word("len")?);
     Some(List { pointer, capacity, len, head: None, inline: None, element, itself: it.ty })
 }
 
 fn ring(it: &Subject<'_, '_>) -> Option<Shape> {
-    Some(Shape::List(List { head: Some(it.word("head")?), ..list(it, it.parameter("T")?)? }))
+    Some(Shape::List(List { head: Some(it.word("head")?), ..list(it, "cap", it.parameter("T")?)? }))
 }
 
 /// Its data is an enum or a union, depending on a feature.

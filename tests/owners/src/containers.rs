@@ -20,6 +20,7 @@ pub const CASES: &[(&str, fn())] = &[
     ("lru", lru),
     ("slab", slab),
     ("moka", moka),
+    ("ndarray", || hold(Vec::from_iter((0..count() / 4).map(array)))),
     ("callbacks", callbacks),
     ("bytes", bytes),
     ("std_channel", std_channel),
@@ -87,6 +88,11 @@ fn moka() {
     pairs().for_each(|(id, session)| cache.insert(id, Arc::new(session)));
     cache.run_pending_tasks();
     hold(cache);
+}
+
+/// A sliced array points into the middle of its block.
+fn array(id: u64) -> ndarray::Array2<f32> {
+    ndarray::Array2::zeros((30, 100)).slice_move(ndarray::s![id as usize % 3.., ..])
 }
 
 fn callbacks() {
