@@ -18,7 +18,7 @@ use common::{Killed, Ran, output};
 use serde_json::Value;
 
 /// Each case, and the type of the field `Store.items` in it.
-const CONTAINERS: [(&str, &str); 17] = [
+const CONTAINERS: [(&str, &str); 18] = [
     ("hash_map", "HashMap<u64, Session>"),
     ("btree_map", "BTreeMap<u64, Session>"),
     ("vec_deque", "VecDeque<(u64, Session)>"),
@@ -30,6 +30,7 @@ const CONTAINERS: [(&str, &str); 17] = [
     ("lru", "LruCache<u64, Session>"),
     ("slab", "Slab<Session>"),
     ("moka", "Cache<u64, Arc<Session>>"),
+    ("ndarray", "Vec<ArrayBase<OwnedRepr<f32>, Dim<[usize; 2]>, f32>>"),
     ("callbacks", "Vec<Box<dyn Fn<(), Output=usize>>>"),
     ("bytes", "Vec<Bytes>"),
     ("std_channel", "Receiver<(u64, Session)>"),
@@ -191,6 +192,12 @@ fn each_kind_of_root_is_found() {
     ] {
         check(&SHOP, "", &format!("{case} 8000"), name, type_name);
     }
+}
+
+#[test]
+#[ignore = "makes a release build, and needs root"]
+fn a_daemon_that_has_dropped_root_is_read_over_the_socket() {
+    check(&SHOP, "", "dropped_root 8000", "static SESSIONS", Some("HashMap<u64, Session>"));
 }
 
 #[test]

@@ -1,8 +1,13 @@
 //! Reads from a process's frozen copy. `sys::child` is the other side.
 
-use std::io::{self, BufReader, Read, Write};
+use std::fs::File;
+use std::io::{self, BufReader, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
+
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::error::ControlError;
 use crate::model::Snapshot;
@@ -41,6 +46,8 @@ pub(super) struct Copy<'a> {
     pub(super) stream: &'a UnixStream,
     pub(super) symbols: &'a mut SymbolStore,
     pub(super) is_forced: bool,
+    /// The copy's `/proc/PID/mem`, if the copy has sent it.
+    pub(super) memory: Option<File>,
 }
 
 fn word(reader: &mut dyn Read) -> io::Result<usize> {
@@ -49,6 +56,18 @@ fn word(reader: &mut dyn Read) -> io::Result<usize> {
 }
 
 impl Copy<'_> {
+    /// Reads the copy's first word, and keeps the file that comes with it.
+    fn first_word(&mut self) -> io::Result<usize> {
+        let (mut byte, mut space) = ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let receive = || recvmsg(self.stream, &mut [IoSliceMut::new(&mut byte)], &mut control, RecvFlags::CMSG_CLOEXEC);
+        let len = rustix::io::retry_on_intr(receive).map_err(|error| broken(error.into()))?.bytes;
+        if let Some(RecvAncillaryMessage::ScmRights(mut files)) = control.drain().next() {
+            self.memory = files.next().map(File::from);
+        }
+        word(&mut byte[..len].chain(self.stream))
+    }
+
     fn request(&mut self, address: usize, len: usize) -> io::Result<()> {
         self.stream.write_all([address.to_ne_bytes(), len.to_ne_bytes()].as_flattened()).map_err(broken)
     }
@@ -87,7 +106,7 @@ impl Frozen for Copy<'_> {
     fn freeze(&mut self) -> io::Result<Moment> {
         let snapshot = ask(self.stream, Request::Freeze, if self.is_forced { b"force" } else { b"" })?;
         let places = parse_places(&reply(self.stream)?)?;
-        let is_whole = match word(&mut self.stream)? {
+        let is_whole = match self.first_word()? {
             NO_CHILD => return Err(reply(self.stream).err().unwrap_or_else(garbled)),
             other => other == 1,
         };
@@ -96,6 +115,10 @@ impl Frozen for Copy<'_> {
     }
 
     fn read(&mut self, address: usize, bytes: &mut [u8]) -> io::Result<()> {
+        // The file cannot read across a hole, where the copy sends zeros.
+        if self.memory.as_ref().is_some_and(|file| file.read_exact_at(bytes, address as u64).is_ok()) {
+            return Ok(());
+        }
         self.request(address, bytes.len())?;
         self.stream.read_exact(bytes).map_err(broken)
     }

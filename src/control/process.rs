@@ -117,7 +117,7 @@ impl Process {
             let (stream, modules) = (&self.connection.stream, program.as_ref().map_or(&[][..], |it| &it.modules));
             let bias = parse_places(&ask(stream, Request::Places, b"")?)?.bias as u64;
             let debug_file = modules.iter().find(|it| it.bias == bias).and_then(|it| symbols.symbolizer.debug_file(it));
-            let copy = &mut Copy { stream, symbols, is_forced: self.caution == Caution::Force };
+            let copy = &mut Copy { stream, symbols, is_forced: self.caution == Caution::Force, memory: None };
             let owners = owners_of(
                 guard,
                 copy,

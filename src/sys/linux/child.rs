@@ -7,17 +7,20 @@
 //! The child sends a word for whether the allocator listed the blocks, the number of [`Run`]s, and the runs. Then it
 //! reads pairs of an address and a length, and answers each with that many bytes.
 //! Memory that cannot be read is sent as zeros. A length of zero ends the child.
+//!
+//! The child's `/proc/self/mem` goes with the first word, if the child may open it. Reading from that file needs no
+//! round trip, which is ten times faster where each block says where the next is, as in a linked list.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, ptr};
 
-use super::socket::is_hung_up;
+use super::socket::{is_hung_up, send_with_file};
 use crate::sys::{BlockLister, Mapping, PAGE};
 
 /// Blocks of one size that follow each other: the first one's address, their size, and their number.
@@ -100,14 +103,15 @@ fn exit(ending: Ending) -> ! {
 /// The caller is a new child with one thread. Nothing else uses its descriptors, or the memory in `files`.
 unsafe fn in_child(socket: c_int, files: &[Range<usize>], listing: Listing<'_>, limit: Duration) -> ! {
     // SAFETY: as the caller promises.
-    unsafe { withdraw(socket, files) };
+    let memory = unsafe { withdraw(socket, files) };
     let runs = match listing {
         Listing::Allocator { list, max_runs, least_blocks } => list_runs(list, max_runs, least_blocks),
         Listing::Given(runs) => runs,
     };
     on_signals(libc::SIG_DFL, limit.as_secs() as i32, 0);
     let head = [usize::from(matches!(listing, Listing::Allocator { .. })), runs.len()];
-    send(socket, head.as_ptr().expose_provenance(), size_of_val(&head));
+    let sent = memory.map_or(0, |file| send_with_file(socket, &head, file));
+    send(socket, head.as_ptr().expose_provenance() + sent, size_of_val(&head) - sent);
     send(socket, runs.as_ptr().expose_provenance(), size_of_val(runs));
     loop {
         let mut request = [0_usize; 2];
@@ -122,23 +126,18 @@ unsafe fn in_child(socket: c_int, files: &[Range<usize>], listing: Listing<'_>, 
     }
 }
 
-/// Lets go of all that the child shares with the program, and makes the child harmless.
+/// Lets go of all that the child shares with the program, and makes the child harmless. Returns the file of its memory.
 ///
 /// # Safety
 /// As `in_child`.
-unsafe fn withdraw(socket: c_int, files: &[Range<usize>]) {
+unsafe fn withdraw(socket: c_int, files: &[Range<usize>]) -> Option<OwnedFd> {
     // SAFETY: the pointers are to literals and locals, and all zeros is a valid `sigset_t`. No descriptor that is closed
-    // here is used again. If a range has been reused for the heap since it was listed, the watchdog catches the fault.
+    // here is used again, and nothing else owns the one that is returned. If a range has been reused for the heap since
+    // it was listed, the watchdog catches the fault.
     unsafe {
         let mut all: libc::sigset_t = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::sigprocmask(libc::SIG_BLOCK, &all, ptr::null_mut());
-        // This file cannot be written once the child is no longer dumpable. Opening it takes a free descriptor.
-        libc::close(c_int::from(socket == 0));
-        let score = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY);
-        libc::write(score, c"1000".as_ptr().cast(), 4);
-        libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
         let close =
             |first: c_int, last: c_int| first > last || libc::syscall(libc::SYS_close_range, first, last, 0) == 0;
         if !(close(0, socket - 1) && close(socket + 1, c_int::MAX)) {
@@ -146,9 +145,17 @@ unsafe fn withdraw(socket: c_int, files: &[Range<usize>]) {
             libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
             (0..limit.rlim_max.min(1 << 20) as c_int).filter(|&it| it != socket).for_each(|it| _ = libc::close(it));
         }
+        // These two files cannot be opened once the child is no longer dumpable.
+        let score = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY);
+        libc::write(score, c"1000".as_ptr().cast(), 4);
+        libc::close(score);
+        let memory = libc::open(c"/proc/self/mem".as_ptr(), libc::O_RDONLY);
+        libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
         files.iter().for_each(|it| _ = libc::munmap(ptr::without_provenance_mut(it.start), it.len()));
         libc::chdir(c"/".as_ptr());
         libc::prctl(libc::PR_SET_NAME, c"heaptally-copy".as_ptr());
+        (memory >= 0).then(|| OwnedFd::from_raw_fd(memory))
     }
 }
 

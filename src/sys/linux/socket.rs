@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
@@ -48,6 +48,22 @@ fn poll(socket: &impl AsFd, events: i16, timeout: Duration) -> bool {
     let mut entry = libc::pollfd { fd: socket.as_fd().as_raw_fd(), events, revents: 0 };
     // SAFETY: the pointer is to one local entry.
     unsafe { libc::poll(&mut entry, 1, timeout.as_millis() as i32) > 0 }
+}
+
+/// Sends `words` with a file, and returns how many bytes went. This allocates nothing and takes no lock.
+pub(super) fn send_with_file(socket: RawFd, words: &[usize], file: OwnedFd) -> usize {
+    let mut data = libc::iovec { iov_base: words.as_ptr().cast_mut().cast(), iov_len: size_of_val(words) };
+    // SAFETY: all zeros is valid for both structures. The second header is room for the descriptor, which follows the
+    // first. The kernel only reads the locals and `words`.
+    unsafe {
+        let (mut message, mut control): (libc::msghdr, [libc::cmsghdr; 2]) = std::mem::zeroed();
+        (control[0].cmsg_level, control[0].cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+        control[0].cmsg_len = libc::CMSG_LEN(size_of::<RawFd>() as u32) as _;
+        (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
+        (message.msg_controllen, message.msg_control) = (control[0].cmsg_len as _, control.as_mut_ptr().cast());
+        libc::CMSG_DATA(message.msg_control.cast()).cast::<RawFd>().write_unaligned(file.as_raw_fd());
+        libc::sendmsg(socket, &message, libc::MSG_NOSIGNAL).max(0) as usize
+    }
 }
 
 /// A socket of ours. Some programs close the descriptors that they do not know, and reuse their numbers. This one is then

@@ -10,6 +10,7 @@ use crate::{Session, count, payload, report, session, wait, wait_and};
 
 pub const CASES: &[(&str, fn())] = &[
     ("static", in_static),
+    ("dropped_root", dropped_root),
     ("thread_local", in_thread_local),
     ("stack", on_stack),
     ("busy_stack", on_busy_stack),
@@ -26,6 +27,15 @@ thread_local!(static SCRATCH: RefCell<Vec<Session>> = const { RefCell::new(Vec::
 fn in_static() {
     (0..count()).for_each(|id| drop(SESSIONS.lock().unwrap().insert(id, session(id))));
     wait_and(|| *SESSIONS.lock().unwrap() = HashMap::new());
+}
+
+/// A daemon that has changed its user may not open its own `/proc/self/mem`.
+fn dropped_root() {
+    unsafe extern "C" {
+        safe fn setuid(user: u32) -> i32;
+    }
+    assert!(setuid(65534) == 0 && std::fs::File::open("/proc/self/mem").is_err(), "this case needs root");
+    in_static();
 }
 
 fn in_thread_local() {
