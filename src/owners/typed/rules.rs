@@ -21,6 +21,8 @@ const RULES: &[(&str, &str, &str, Rule)] = &[
     ("hashbrown", "raw", "RawTable", table),
     ("smallvec", "", "SmallVec", small_list),
     ("ndarray", "", "OwnedRepr", |it| Some(Shape::List(list(it, "capacity", it.parameter("A")?)?))),
+    // The scratch memory of gemm, which multiplies candle's matrices.
+    ("dyn_stack", "", "MemBuffer", |it| Some(Shape::List(list(it, "len", it.member("ptr")?.parameter("T")?)?))),
     ("bytes", "", "Bytes", |it| view(it, "len")),
     ("bytes", "", "BytesMut", |it| view(it, "cap")),
     ("crossbeam_epoch", "", "Atomic", tagged),
