@@ -10,10 +10,10 @@
 
 #![forbid(unsafe_code)]
 
-#[cfg(feature = "record-lean")]
+#[cfg(feature = "record")]
 pub(crate) mod answer;
 mod blocks;
-#[cfg(feature = "record-lean")]
+#[cfg(feature = "record")]
 pub(crate) mod compare;
 mod dominators;
 #[cfg(all(target_os = "linux", not(miri)))]

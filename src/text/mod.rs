@@ -14,7 +14,7 @@
 mod holding;
 mod lines;
 mod outline;
-#[cfg(feature = "record-lean")]
+#[cfg(feature = "record")]
 mod owners;
 mod report;
 mod rows;

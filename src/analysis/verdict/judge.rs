@@ -34,7 +34,7 @@ pub(crate) enum Schedule {
     /// At a fixed period. Growth must last for three periods at first, and later for nearly two.
     Periodic(Duration),
     /// At ever longer intervals. Growth must last for three of them, or for an eighth of the run.
-    #[cfg_attr(not(feature = "record-lean"), allow(dead_code))]
+    #[cfg_attr(not(feature = "record"), allow(dead_code))]
     Recording,
     /// There is only one. Growth must last for an eighth of the life of its oldest block.
     Once,

@@ -9,6 +9,6 @@ mod versioned;
 mod write;
 
 #[cfg(feature = "record-lean")]
-pub(crate) use {
-    compact::compact_document, read::Head, versioned::VersionError, versioned::Versioned, versioned::parse,
-};
+pub(crate) use {compact::compact_document, versioned::Versioned};
+#[cfg(feature = "record")]
+pub(crate) use {read::Head, versioned::VersionError, versioned::parse};

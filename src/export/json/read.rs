@@ -34,18 +34,21 @@ impl Snapshot {
     ///
     /// # Errors
     /// If it is not a whole snapshot, or is of a later version.
+    #[inline]
     pub fn from_json(bytes: &[u8]) -> io::Result<Self> {
         Self::from_json_with(bytes, &mut SymbolStore::new(()))
     }
 
     /// As [`from_json`](Self::from_json), and takes the symbols that the file lacks from `symbols`.
+    // Inline, so that the parser is compiled only where it is called. lld keeps the exception tables of code that it drops.
+    #[inline]
     pub fn from_json_with(bytes: &[u8], symbols: &mut SymbolStore) -> io::Result<Self> {
         guarded(|guard| snapshot(guard, parse(bytes, SNAPSHOT)?, symbols))
     }
 }
 
 /// The first fields of a snapshot's file, which can be read without the rest.
-#[cfg(feature = "record-lean")]
+#[cfg(feature = "record")]
 #[derive(serde::Deserialize)]
 pub(crate) struct Head {
     pub(crate) unix_ms: u64,
@@ -53,7 +56,7 @@ pub(crate) struct Head {
     pub(crate) stats: doc::StatsDoc,
 }
 
-#[cfg(feature = "record-lean")]
+#[cfg(feature = "record")]
 impl Head {
     pub(crate) fn read(path: &std::path::Path) -> Option<Self> {
         let mut start = Vec::new();

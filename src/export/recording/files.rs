@@ -4,6 +4,7 @@
 //! series, a line at a time.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,14 +22,25 @@ pub(crate) const SOCKET: &str = ".control";
 pub(crate) const RETAINERS: [&str; 3] = ["retainers.json", "retainers-exit.json", "retainers-largest.json"];
 pub(super) const SERIES_FORMAT: &str = "heaptally-recording";
 pub(crate) const SCAN_FORMAT: &str = "heaptally-retainers";
+#[cfg(feature = "record")]
 pub(super) const OWNERS_FORMAT: &str = "heaptally-owners";
 
+#[cfg(feature = "record")]
 pub(super) fn owners_file_name(unix_ms: u64) -> String {
     format!("owners-{unix_ms}.json")
 }
 
 pub(super) fn owners_file_time(name: &str) -> Option<u64> {
     name.strip_prefix("owners-")?.strip_suffix(".json")?.parse().ok()
+}
+
+/// Whether a file has one of the names that a recorder gives its files.
+pub(crate) fn is_own_file(file: &Path) -> bool {
+    let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    [SERIES, PEAK, LOCK, SOCKET].contains(&name)
+        || RETAINERS.contains(&name)
+        || Reason::of_file(name).is_some()
+        || owners_file_time(name).is_some()
 }
 
 /// Why a snapshot was taken.

@@ -30,16 +30,23 @@
 //! # }
 //! ```
 
+// A lean build only writes recordings.
+#[cfg(feature = "record")]
 mod answers;
 pub(crate) mod files;
+#[cfg(feature = "record")]
 mod read;
+#[cfg(feature = "record")]
 mod series;
+#[cfg(feature = "record")]
 mod shutdown;
+#[cfg(feature = "record")]
 mod trend;
 
 pub use files::{Header, Point, Reason, SERIES, Scan};
-pub use read::{Recording, SnapshotFile};
-pub use trend::Trend;
-
-pub use crate::owners::answer::Owners;
-pub use crate::owners::compare::OwnersDiff;
+#[cfg(feature = "record")]
+pub use {
+    crate::owners::{answer::Owners, compare::OwnersDiff},
+    read::{Recording, SnapshotFile},
+    trend::Trend,
+};

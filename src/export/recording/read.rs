@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use super::files::{Header, LOCK, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SERIES, SOCKET, Scan, owners_file_time};
+use super::files::{Header, LOCK, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SERIES, Scan, is_own_file};
 use super::series::{Series, parse_series};
 use crate::engine::{RecursionGuard, guarded};
 use crate::error::error_type;
@@ -95,11 +95,7 @@ impl Recording {
 
     /// Whether a file has one of the names that a recorder gives its files.
     pub fn is_own_file(file: &Path) -> bool {
-        let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        [SERIES, PEAK, LOCK, SOCKET].contains(&name)
-            || RETAINERS.contains(&name)
-            || Reason::of_file(name).is_some()
-            || owners_file_time(name).is_some()
+        is_own_file(file)
     }
 
     /// Whether the recorder wrote its last snapshot. If not, the process was killed or still runs.

@@ -4,8 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::export::recording::Recording;
-use crate::export::recording::files::{LOCK, SERIES};
+use crate::export::recording::files::{LOCK, SERIES, is_own_file};
 use crate::model::sort_by;
 use crate::sys::file_lock::FileLock;
 
@@ -28,10 +27,10 @@ fn inspect(folder: PathBuf) -> Option<Found> {
     let is_locked = FileLock::is_held(&folder.join(LOCK), &folder.join(SERIES))?;
     // A process that was killed in a write leaves `NAME.PID.tmp`.
     let is_partial = |path: &Path| {
-        path.extension() == Some("tmp".as_ref()) && Recording::is_own_file(&path.with_extension("").with_extension(""))
+        path.extension() == Some("tmp".as_ref()) && is_own_file(&path.with_extension("").with_extension(""))
     };
     let paths = fs::read_dir(&folder).ok()?.flatten().map(|entry| entry.path());
-    let files: Vec<PathBuf> = paths.filter(|path| Recording::is_own_file(path) || is_partial(path)).collect();
+    let files: Vec<PathBuf> = paths.filter(|path| is_own_file(path) || is_partial(path)).collect();
     let bytes = files.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum();
     let last_written = folder.join(SERIES).metadata().and_then(|series| series.modified()).ok();
     let has_exited = files.iter().any(|path| path.to_string_lossy().ends_with("-exit.json"));
