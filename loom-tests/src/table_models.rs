@@ -14,7 +14,7 @@ use crate::table::{Entry, Table};
 #[derive(Clone)]
 struct Heap {
     filter: &'static Filter,
-    table: Arc<Table<char>>,
+    table: Arc<Table<char, &'static Filter>>,
 }
 
 impl Heap {

@@ -109,9 +109,9 @@ impl<A: GlobalAlloc> Tally<A> {
     /// # Safety
     /// As `GlobalAlloc::alloc`.
     #[inline(always)]
-    unsafe fn alloc_inner<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+    unsafe fn alloc_inner(&self, layout: Layout, is_zeroed: bool) -> *mut u8 {
         // SAFETY: the caller's layout is passed on unchanged.
-        unsafe { if ZEROED { self.inner.alloc_zeroed(layout) } else { self.inner.alloc(layout) } }
+        unsafe { if is_zeroed { self.inner.alloc_zeroed(layout) } else { self.inner.alloc(layout) } }
     }
 
     /// # Safety
@@ -120,10 +120,10 @@ impl<A: GlobalAlloc> Tally<A> {
     unsafe fn alloc_hot<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
         if !engine::hot_slot().allows_alloc(layout.size()) {
             // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
-            return unsafe { Self::alloc_cold::<ZEROED>(layout, self) };
+            return unsafe { Self::alloc_cold(layout, ZEROED, self) };
         }
         // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
-        let block = unsafe { self.alloc_inner::<ZEROED>(layout) };
+        let block = unsafe { self.alloc_inner(layout, ZEROED) };
         // Reading the thread-local again is cheaper than keeping it in a register across the call.
         if !block.is_null() && engine::hot_slot().count_alloc(layout.size()) {
             return sample_or_flush(block, layout.size());
@@ -138,16 +138,16 @@ impl<A: GlobalAlloc> Tally<A> {
     /// As `GlobalAlloc::alloc`.
     #[cold]
     #[inline(never)]
-    unsafe fn alloc_cold<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
+    unsafe fn alloc_cold(layout: Layout, is_zeroed: bool, this: &Self) -> *mut u8 {
         if let Some(other) = uncounted_allocator(engine::is_guarded()) {
             // This is how `global_tally` learns which `Tally` is installed.
             SEEN.set((!IS_BYPASSED.load(Relaxed)).then(|| (this.setup, std::ptr::from_ref(&this.setup).addr())));
             // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
-            return unsafe { if ZEROED { other.alloc_zeroed(layout) } else { other.alloc(layout) } };
+            return unsafe { if is_zeroed { other.alloc_zeroed(layout) } else { other.alloc(layout) } };
         }
         // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
         let block =
-            unsafe { this.quarantine().map_or_else(|| this.alloc_inner::<ZEROED>(layout), |it| it.alloc(layout)) };
+            unsafe { this.quarantine().map_or_else(|| this.alloc_inner(layout, is_zeroed), |it| it.alloc(layout)) };
         if !block.is_null() {
             hooks::on_alloc(block.addr(), layout.size(), /* is_counted */ false, Boundary::at(&block));
         }

@@ -43,12 +43,18 @@ fn switch<R>(guarded: bool, work: impl FnOnce() -> R) -> R {
     impl Drop for Restore {
         #[inline]
         fn drop(&mut self) {
-            thread_state::with(|state| state.set_guarded(self.0));
+            set_guarded(self.0);
         }
     }
-    let _restore = Restore(thread_state::with(|state| state.set_guarded(guarded)));
+    let _restore = Restore(set_guarded(guarded));
     // The compiler assumes that allocating has no side effects, and could move an allocation across the switch.
     black_box(black_box(work)())
+}
+
+/// Returns the state from before.
+#[inline(never)]
+fn set_guarded(guarded: bool) -> bool {
+    thread_state::with(|state| state.set_guarded(guarded))
 }
 
 /// A value that is computed inside the guard when it is first needed.

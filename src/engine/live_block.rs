@@ -1,14 +1,27 @@
 //! What the engine remembers about a tracked block.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use super::filter::FILTER;
+use super::filter::{FILTER, Filter};
 use super::label::Label;
 use super::stacks::StackNode;
 use super::table::{Entry, Table};
 
-/// Every tracked block, by address.
-pub(crate) static TABLE: Table<LiveBlock> = Table::new(&FILTER);
+/// Every tracked block, by address. It starts as all zeros, and so takes no room in the program's file.
+pub(crate) static TABLE: Table<LiveBlock, GlobalFilter> = Table::new(GlobalFilter);
+
+/// Stands for `&FILTER` without storing a pointer.
+pub(crate) struct GlobalFilter;
+
+impl Deref for GlobalFilter {
+    type Target = Filter;
+
+    #[inline]
+    fn deref(&self) -> &Filter {
+        &FILTER
+    }
+}
 
 const _: () = assert!(size_of::<Entry<LiveBlock>>() <= 64, "an entry fits in a cache line");
 

@@ -46,6 +46,7 @@ pub(super) static STATE: Lock<State> = Lock::new(State {
     budget: MIN_ROUND as isize,
     sweeper: None,
     roots: Roots { statics: &[], thread_locals: (0, 0) },
+    mark: |_, _| None,
 });
 
 pub(super) struct State {
@@ -55,7 +56,11 @@ pub(super) struct State {
     /// The thread that is sweeping.
     pub(super) sweeper: Option<u32>,
     roots: Roots,
+    /// [`mark`]. Only `start` names that function, so the linker drops it from a program that cannot track retainers.
+    mark: Mark,
 }
+
+type Mark = fn(&mut [FreedBlock], Roots) -> Option<Vec<bool, Arena>>;
 
 /// What a sweep reads besides the live blocks.
 #[derive(Clone, Copy)]
@@ -77,7 +82,7 @@ struct FreedBlock {
 unsafe impl Send for FreedBlock {}
 
 pub(crate) fn start(allocator: usize, roots: Roots) {
-    STATE.with(|state| state.roots = roots);
+    STATE.with(|state| (state.roots, state.mark) = (roots, mark));
     ALLOCATOR.store(allocator, Relaxed);
 }
 
@@ -140,8 +145,8 @@ impl<'a> Quarantine<'a> {
     /// Sweeps if the round's budget is used up.
     #[inline(never)]
     pub(crate) fn sweep_if_due(&self) {
-        let Some((mut held, roots)) = take_turn_to_sweep() else { return };
-        let kept = self.sweep(&mut held, roots);
+        let Some(mut held) = take_turn_to_sweep() else { return };
+        let kept = self.sweep(&mut held);
         let fits = STATE.with(|state| {
             (state.sweeper, state.budget) = (None, state.budget + (kept / 4) as isize);
             state.held.try_reserve(held.len()).map(|()| state.held.append(&mut held)).is_ok()
@@ -152,7 +157,8 @@ impl<'a> Quarantine<'a> {
     }
 
     /// Releases the blocks that nothing points into, and returns the cost of those that stay.
-    fn sweep(&self, held: &mut Vec<FreedBlock, Arena>, roots: Roots) -> usize {
+    fn sweep(&self, held: &mut Vec<FreedBlock, Arena>) -> usize {
+        let (roots, mark) = STATE.with(|state| (state.roots, state.mark));
         let marks = sys::has_room_below((&raw const roots).addr(), SWEEP_STACK).then(|| mark(held, roots)).flatten();
         let (mut marks, mut kept, limit) = (marks.as_ref().map(|marks| marks.iter()), 0, MIN_KEPT + live_bytes());
         held.retain(|block| {
@@ -171,7 +177,7 @@ impl<'a> Quarantine<'a> {
 }
 
 /// If a sweep is due, makes this thread the sweeper and gives it the quarantined blocks. Waits for a running sweep first.
-fn take_turn_to_sweep() -> Option<(Vec<FreedBlock, Arena>, Roots)> {
+fn take_turn_to_sweep() -> Option<Vec<FreedBlock, Arena>> {
     let (mut attempt, mut deadline) = (0_u32, None);
     let mut is_overdue = || sys::now() > *deadline.get_or_insert(sys::now() + sweep_timeout());
     loop {
@@ -186,7 +192,7 @@ fn take_turn_to_sweep() -> Option<(Vec<FreedBlock, Arena>, Roots)> {
             }
             None => {
                 (state.sweeper, state.budget) = (Some(sys::thread_id()), round_budget());
-                Break(Some((std::mem::replace(&mut state.held, Vec::new_in(Arena)), state.roots)))
+                Break(Some(std::mem::replace(&mut state.held, Vec::new_in(Arena))))
             }
         });
         if let Break(turn) = turn {

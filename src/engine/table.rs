@@ -13,6 +13,7 @@
 //!
 //! This code runs inside the allocator and must not unwind.
 
+use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 
 use allocator_api2::vec::Vec;
@@ -56,8 +57,9 @@ pub(super) struct Shard<T> {
     rehashes: u64,
 }
 
+/// A shard is made on first use, since even an empty one is not all zeros.
 #[repr(align(128))]
-pub(super) struct LockedShard<T>(pub(super) Lock<Shard<T>>);
+pub(super) struct LockedShard<T>(pub(super) Lock<Option<Shard<T>>>);
 
 /// The latest peak.
 #[derive(Clone, Copy)]
@@ -69,8 +71,8 @@ pub(crate) struct Peak {
     pub(super) readers: usize,
 }
 
-pub(crate) struct Table<T> {
-    filter: &'static Filter,
+pub(crate) struct Table<T, F> {
+    filter: F,
     pub(super) shards: [LockedShard<T>; SHARDS],
     pub(super) peak: Lock<Peak>,
     /// Copies of the peak's fields, written under its lock and read without.
@@ -194,12 +196,12 @@ impl<T: Clone> Shard<T> {
     }
 }
 
-impl<T: Clone> Table<T> {
+impl<T: Clone, F: Deref<Target = Filter>> Table<T, F> {
     const_fn! {
-        pub(super) fn new(filter: &'static Filter) -> Self {
+        pub(super) fn new(filter: F) -> Self {
             Self {
                 filter,
-                shards: array_of![LockedShard(Lock::new(Shard::new())); SHARDS],
+                shards: array_of![LockedShard(Lock::new(None)); SHARDS],
                 peak: Lock::new(Peak { bytes: 0, time: 0, epoch: 0, readers: 0 }),
                 epoch: AtomicU64::new(0),
                 peak_bytes: AtomicI64::new(0),
@@ -210,8 +212,8 @@ impl<T: Clone> Table<T> {
     /// The shard for an address. It depends only on the filter cell, so one lock guards each cell's count.
     /// Neighbouring cells share a shard, so threads with separate heaps seldom contend.
     #[inline]
-    fn shard(&self, address: usize) -> &Lock<Shard<T>> {
-        &self.shards[(hash(Filter::index(address) >> 5) >> 32) as usize % SHARDS].0
+    fn shard(&self, address: usize) -> &LockedShard<T> {
+        &self.shards[(hash(Filter::index(address) >> 5) >> 32) as usize % SHARDS]
     }
 
     #[inline]
@@ -222,7 +224,7 @@ impl<T: Clone> Table<T> {
     /// Returns false if there was no memory for the entry.
     #[inline]
     pub(super) fn insert(&self, entry: Entry<T>) -> bool {
-        self.shard(entry.address).with(|shard| shard.insert(self.filter, entry))
+        self.shard(entry.address).with(|shard| shard.insert(&self.filter, entry))
     }
 
     /// Removes the entry of a block that is about to be freed. Calls `on_lost` if the peak needed the entry and
@@ -230,7 +232,7 @@ impl<T: Clone> Table<T> {
     #[inline]
     pub(super) fn remove(&self, address: usize, on_lost: impl FnOnce()) -> Option<Entry<T>> {
         self.shard(address).with(|shard| {
-            let entry = shard.remove(self.filter, address)?;
+            let entry = shard.remove(&self.filter, address)?;
             if !shard.keep_for_peak(&entry, self.epoch()) {
                 on_lost();
             }
@@ -241,7 +243,7 @@ impl<T: Clone> Table<T> {
     /// Takes out the entry of a block that a `realloc` may free. Pass it on
     /// to `insert` if the block stays, and to `keep_for_peak` if it does not.
     pub(super) fn detach(&self, address: usize) -> Option<Entry<T>> {
-        self.shard(address).with(|shard| shard.remove(self.filter, address))
+        self.shard(address).with(|shard| shard.remove(&self.filter, address))
     }
 
     /// Records the free of a detached block. Returns false if the peak needed its entry and there was no memory
@@ -290,7 +292,7 @@ impl<T: Clone> Table<T> {
 
     /// Calls `visit` with each live entry, under its shard's lock. Unlike the methods below, it needs no memory.
     pub(super) fn for_each_locked(&self, mut visit: impl FnMut(&Entry<T>)) {
-        self.shards.iter().for_each(|shard| shard.0.with(|shard| shard.live.iter().for_each(&mut visit)));
+        self.shards.iter().for_each(|shard| shard.with(|shard| shard.live.iter().for_each(&mut visit)));
     }
 
     /// Calls `visit` with a copy of each live entry. No lock is held meanwhile.
@@ -328,6 +330,13 @@ impl<T: Clone> Table<T> {
     }
 }
 
+impl<T: Clone> LockedShard<T> {
+    #[inline]
+    fn with<R>(&self, access: impl FnOnce(&mut Shard<T>) -> R) -> R {
+        self.0.with(|shard| access(shard.get_or_insert_with(Shard::new)))
+    }
+}
+
 /// These hold the lock only while they fill `run`. Moving that into `copy` takes longer, which lets waiting threads in.
 impl<T: Clone> LockedShard<T> {
     /// Fills the empty `copy` with the `wanted` live entries. If an address is freed and reused meanwhile, the copy may
@@ -336,7 +345,7 @@ impl<T: Clone> LockedShard<T> {
         let (mut next, mut restarts, mut rehashes) = (0_usize, 0, 0);
         loop {
             let length = if restarts < MAX_RESTARTS { RUN } else { usize::MAX };
-            let is_done = self.0.with(|shard| {
+            let is_done = self.with(|shard| {
                 if std::mem::replace(&mut rehashes, shard.rehashes) != shard.rehashes && next > 0 {
                     return None;
                 }
@@ -361,7 +370,7 @@ impl<T: Clone> LockedShard<T> {
     fn copy_freed(&self, epoch: u64, run: &mut Entries<T>, copy: &mut Entries<T>) -> bool {
         let before = copy.len();
         loop {
-            self.0.with(|shard| {
+            self.with(|shard| {
                 let rest = shard.freed.get(copy.len() - before..).filter(|_| shard.freed_epoch == epoch);
                 run.extend(rest.unwrap_or_default().iter().take(RUN).cloned());
             });
