@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use crate::engine::{Amount, RecursionGuard};
@@ -32,7 +33,7 @@ impl Snapshot {
 
 fn sum(buffers: &[Buffer]) -> Vec<Buffer> {
     let (labelled, plain): (Vec<&Buffer>, Vec<&Buffer>) = buffers.iter().partition(|buffer| buffer.tensor.is_some());
-    let (mut groups, whole) = (IndexMap::<(u64, Option<&str>), Vec<&Buffer>>::new(), bytes(&plain));
+    let (mut groups, whole) = (IndexMap::<(u64, Option<&str>), Vec<&Buffer>, FixedState>::default(), bytes(&plain));
     plain.into_iter().for_each(|buffer| groups.entry((buffer.stack.id(), buffer.tag())).or_default().push(buffer));
     let mut sums: Vec<Buffer> = labelled.into_iter().cloned().collect();
     for mut group in groups.into_values() {

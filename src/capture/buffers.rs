@@ -1,6 +1,5 @@
 //! Copies the engine's tracked blocks into [`Buffer`]s. No symbols are resolved here.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -9,7 +8,7 @@ use foldhash::fast::FixedState;
 use super::external::{self, ExternalKind};
 use super::{labels, tags};
 use crate::engine::{Entry, LiveBlock, RecursionGuard, StackNode, TABLE};
-use crate::model::{Buffer, DeviceTotal};
+use crate::model::{Buffer, DeviceTotal, sort_by_numbers};
 use crate::symbols::Stack;
 
 /// Selects tracked blocks.
@@ -61,7 +60,7 @@ impl Converter {
 /// Sets each buffer's age at `time`, and sorts them: largest first, and then oldest first.
 pub(super) fn age_and_sort(mut buffers: Vec<Buffer>, time: u64) -> Vec<Buffer> {
     buffers.iter_mut().for_each(|buffer| buffer.age = time.saturating_sub(buffer.born));
-    buffers.sort_unstable_by_key(|buffer| (Reverse(buffer.size), buffer.born));
+    sort_by_numbers(&mut buffers, |buffer| (u64::MAX - buffer.size, buffer.born));
     buffers
 }
 

@@ -5,8 +5,25 @@
 
 use std::cmp::Ordering;
 
+type Numbers = (u64, u64);
+
 pub(crate) fn sort_by<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
-    let mut order = sorted_positions(items.len(), &|a, b| compare(&items[a], &items[b]));
+    let order = sorted_positions(items.len(), &|_| (0, 0), &|a, b| compare(&items[a], &items[b]));
+    arrange(items, order);
+}
+
+/// Faster than [`sort_by`] on long lists, since comparing reads no item.
+pub(crate) fn sort_by_numbers<T>(items: &mut [T], key: impl Fn(&T) -> Numbers) {
+    let order = sorted_positions(items.len(), &|at| key(&items[at]), &|_, _| Ordering::Equal);
+    arrange(items, order);
+}
+
+pub(crate) fn largest_first<T>(items: &mut [T], size: impl Fn(&T) -> f64) {
+    sort_by(items, |a, b| size(b).total_cmp(&size(a)));
+}
+
+/// Moves the item at `order[index]` to `index`.
+fn arrange<T>(items: &mut [T], mut order: Vec<usize>) {
     for index in 0..order.len() {
         // An item from before `index` has been swapped away, to the position that `order` now gives for it.
         while order[index] < index {
@@ -16,15 +33,16 @@ pub(crate) fn sort_by<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) 
     }
 }
 
-pub(crate) fn largest_first<T>(items: &mut [T], size: impl Fn(&T) -> f64) {
-    sort_by(items, |a, b| size(b).total_cmp(&size(a)));
-}
-
+/// Orders positions by `key`, and those with equal keys by `compare`.
 #[inline(never)]
-fn sorted_positions(len: usize, compare: &dyn Fn(usize, usize) -> Ordering) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..len).collect();
-    order.sort_unstable_by(|&a, &b| compare(a, b).then(a.cmp(&b)));
-    order
+fn sorted_positions(
+    len: usize,
+    key: &dyn Fn(usize) -> Numbers,
+    compare: &dyn Fn(usize, usize) -> Ordering,
+) -> Vec<usize> {
+    let mut order: Vec<(Numbers, usize)> = (0..len).map(|at| (key(at), at)).collect();
+    order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| compare(a.1, b.1)).then(a.1.cmp(&b.1)));
+    order.iter().map(|&(_, at)| at).collect()
 }
 
 #[cfg(test)]
@@ -34,10 +52,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for len in 0..200 {
             let mut ours: Vec<(u8, usize)> = (0..len).map(|index| (random.u8(..10), index)).collect();
-            let mut expected = ours.clone();
+            let (mut expected, mut by_numbers) = (ours.clone(), ours.clone());
             expected.sort_by_key(|item| std::cmp::Reverse(item.0));
             super::largest_first(&mut ours, |item| item.0.into());
-            assert_eq!(ours, expected);
+            super::sort_by_numbers(&mut by_numbers, |item| (!u64::from(item.0 / 3), !u64::from(item.0 % 3)));
+            assert_eq!([&ours, &by_numbers], [&expected; 2]);
         }
     }
 }

@@ -66,14 +66,14 @@ impl BuildPaths {
     pub(super) fn current(guard: &RecursionGuard) -> Self {
         let paths = allocator::global_tally(guard).map_or_else(Self::default, |(it, _)| Self::new(it.file, it.package));
         // `file!()` shows where a remapped build says that our source is. Within our workspace it has no folder.
-        let (folder, file) = (env!("CARGO_MANIFEST_DIR").replace('\\', "/") + "/", file!().replace('\\', "/"));
+        let (folder, file) = (with_slashes(env!("CARGO_MANIFEST_DIR")) + "/", with_slashes(file!()));
         let remapped = file.rsplit_once("src/").map(|(start, _)| start).filter(|start| !folder.ends_with(start));
         Self { heaptally: Some(remapped.map_or(folder, str::to_owned)), ..paths }
     }
 
     fn new(file: &str, package: Option<&str>) -> Self {
-        let file = file.replace('\\', "/");
-        let package = package.map(|folder| folder.replace('\\', "/") + "/").or_else(|| {
+        let file = with_slashes(file);
+        let package = package.map(|folder| with_slashes(folder) + "/").or_else(|| {
             file.rfind("/src/").filter(|_| Path::new(&file).is_absolute()).map(|end| file[..=end].to_owned())
         });
         // `file` is relative to the workspace, so it starts with the package's path within the workspace. The
@@ -83,13 +83,13 @@ impl BuildPaths {
                 let within = file.rmatch_indices('/').find_map(|(end, _)| package.strip_suffix(&file[..=end]));
                 Some(within.filter(|root| root.ends_with('/')).unwrap_or(package).to_owned())
             }
-            None => std::env::current_dir().ok().map(|folder| folder.to_string_lossy().replace('\\', "/") + "/"),
+            None => std::env::current_dir().ok().map(|folder| with_slashes(&folder.to_string_lossy()) + "/"),
         };
         Self { file, package, workspace, heaptally: None }
     }
 
     pub(super) fn classify(&self, file: &str) -> (Origin, usize) {
-        let file = file.replace('\\', "/");
+        let file = with_slashes(file);
         if let Some(prefix) = std_prefix(&file) {
             return (Origin::Std, prefix);
         }
@@ -165,6 +165,11 @@ pub(super) fn without_version(folder: &str) -> &str {
             || rest.len() == 16 && rest.chars().all(|c| c.is_ascii_hexdigit())
     };
     folder.match_indices('-').find(|&(at, _)| is_version(&folder[at + 1..])).map_or(folder, |(at, _)| &folder[..at])
+}
+
+#[inline(never)]
+fn with_slashes(path: &str) -> String {
+    path.replace('\\', "/")
 }
 
 /// If `file` belongs to the standard library, the length of the part of the path that depends on the toolchain.

@@ -54,16 +54,23 @@ pub(crate) fn obey(_: &RecursionGuard) {
 /// Reads and parses a variable. An empty value counts as unset. A bad one gets a warning that lists the accepted
 /// `forms`.
 fn read<T>(name: &str, forms: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-    let value = std::env::var_os(name)?;
-    let text = value.to_string_lossy();
-    if values::unquoted(&text).is_empty() || !allocator::is_installed() {
-        return None;
-    }
+    let text = text_if_set(name)?;
     let parsed = parse(values::unquoted(&text));
     if parsed.is_none() {
-        sys::write_stderr(&format!("heaptally: ignoring {name}={text:?}: expected {forms}\n"));
+        warn(name, &text, forms);
     }
     parsed
+}
+
+#[inline(never)]
+fn text_if_set(name: &str) -> Option<String> {
+    let text = std::env::var_os(name)?.to_string_lossy().into_owned();
+    (!values::unquoted(&text).is_empty() && allocator::is_installed()).then_some(text)
+}
+
+#[cold]
+fn warn(name: &str, text: &str, forms: &str) {
+    sys::write_stderr(&format!("heaptally: ignoring {name}={text:?}: expected {forms}\n"));
 }
 
 /// As [`read`], for a variable that a value such as `off` leaves unset.
@@ -83,8 +90,7 @@ fn open_mailbox() {
         return mailbox::refuse(State::NotInstalled);
     }
     // A value that is not understood was probably meant to turn it off.
-    let is_set =
-        std::env::var_os("HEAPTALLY_ATTACH").is_some_and(|it| !values::unquoted(&it.to_string_lossy()).is_empty());
+    let is_set = text_if_set("HEAPTALLY_ATTACH").is_some();
     if is_set && read("HEAPTALLY_ATTACH", "`on` or `off`; attaching is now off", values::switch) != Some(true) {
         return mailbox::refuse(State::TurnedOff);
     }

@@ -50,8 +50,21 @@ impl<T: Serialize> Versioned<T> {
 
     /// Writes it on one line.
     pub(crate) fn write(&self, mut writer: impl Write) -> io::Result<()> {
-        serde_json::to_writer(&mut writer, self)?;
+        self.serialize(&mut serde_json::Serializer::with_formatter(&mut writer, StandardFloats))?;
         writer.write_all(b"\n")
+    }
+}
+
+/// Prints floats with the standard library, which the program has anyway. `serde_json`'s own way adds 19 KB to it.
+struct StandardFloats;
+
+impl serde_json::ser::Formatter for StandardFloats {
+    fn write_f32<W: ?Sized + Write>(&mut self, writer: &mut W, value: f32) -> io::Result<()> {
+        write!(writer, "{value:?}")
+    }
+
+    fn write_f64<W: ?Sized + Write>(&mut self, writer: &mut W, value: f64) -> io::Result<()> {
+        write!(writer, "{value:?}")
     }
 }
 
@@ -71,4 +84,24 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8], format: &'static st
         }
     }
     serde_json::from_slice(bytes).map_err(damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floats_of_any_size_are_written_as_json_numbers() {
+        #[derive(Serialize)]
+        struct Body {
+            wide: [f64; 5],
+            narrow: [f32; 2],
+        }
+        let mut text = Vec::new();
+        let body = Body { wide: [1.0, 0.1, 1e-7, 2.5e40, f64::NAN], narrow: [0.1, 1e20] };
+        Versioned::new("test", body).write(&mut text).unwrap();
+        let read: serde_json::Value = serde_json::from_slice(&text).unwrap();
+        assert_eq!(read["wide"], serde_json::json!([1.0, 0.1, 1e-7, 2.5e40, null]));
+        assert_eq!(read["narrow"], serde_json::json!([0.1, 1e20]));
+    }
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use indexmap::{IndexMap, IndexSet};
 
 use super::document::{
@@ -18,13 +19,13 @@ use crate::sys::Module;
 /// The document's tables, which are filled as buffers refer to them.
 struct Tables<'a> {
     exporter: StackExporter<'a>,
-    modules: IndexSet<Arc<Module>>,
+    modules: IndexSet<Arc<Module>, FixedState>,
     /// A stack is keyed by the address of its `Arc`, and a call by that of its innermost frame.
-    calls: IndexMap<usize, CallDoc>,
-    stacks: IndexMap<usize, StackDoc>,
-    tags: IndexSet<Arc<str>>,
+    calls: IndexMap<usize, CallDoc, FixedState>,
+    stacks: IndexMap<usize, StackDoc, FixedState>,
+    tags: IndexSet<Arc<str>, FixedState>,
     /// Labels that differ only in their view are equal, so the view is part of the key.
-    tensors: IndexSet<(TensorInfo, Option<(u64, u64)>)>,
+    tensors: IndexSet<(TensorInfo, Option<(u64, u64)>), FixedState>,
 }
 
 pub(super) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Resolve) -> SnapshotDoc {
