@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # What heaptally adds to a small axum service: crates, CPU time of a cold release build, and stripped size.
 # Usage: benches/footprint.sh [ROUNDS]. The builds take turns, so that a noisy machine slows them alike.
+# It fails if the lean features add more than 1 MB.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 service=$(mktemp -d)
@@ -39,6 +40,7 @@ async fn main() -> std::io::Result<()> {
 END
 cargo fetch --quiet
 
+declare -A bytes
 echo "| Features | Crates | User s | System s | Stripped bytes |"
 for _ in $(seq "${1:-1}"); do
     for features in bare lean defaults; do
@@ -47,6 +49,9 @@ for _ in $(seq "${1:-1}"); do
         TIMEFORMAT='%0U | %0S'
         seconds=$({ time cargo build --quiet --release --target-dir target --features "$features" 2>&3; } 3>&2 2>&1)
         strip target/release/service -o stripped
-        echo "| $features | $crates | $seconds | $(wc -c <stripped) |"
+        bytes[$features]=$(wc -c <stripped)
+        echo "| $features | $crates | $seconds | ${bytes[$features]} |"
     done
 done
+added=$((bytes[lean] - bytes[bare]))
+((added <= 1000000)) || { echo "the lean features add $added bytes, which is over 1 MB" >&2 && exit 1; }
