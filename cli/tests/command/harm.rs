@@ -29,6 +29,7 @@ pub const CASES: &[Case] = cases![
     a_busy_program_notices_none_of_300_requests,
     nor_does_process_1_of_a_namespace => needs("root, and unshare"),
     the_copy_holds_nothing_and_dies_with_the_command => needs("root"),
+    the_copy_outlasts_a_minute_of_silence => long(),
     a_descriptor_that_the_program_reuses_is_left_alone,
     our_threads_are_neither_pinned_nor_real_time,
     a_seccomp_filter_takes_force,
@@ -145,18 +146,37 @@ fn program_maps_a_file() {
     thread::sleep(Duration::MAX);
 }
 
-fn the_copy_holds_nothing_and_dies_with_the_command() {
-    let folder = scratch("copy");
-    let process = ready(program("program_maps_a_file").env("HEAPTALLY_OUT", &folder));
-    let recording = wait_for(&folder, "-periodic.json").parent().unwrap().to_owned();
-    output(&mut ask("snapshot PID", &process)).ok();
+/// Asks for a copy as the command does, and then leaves it waiting.
+fn waiting_copy(process: &Killed, folder: &Path) -> UnixStream {
+    let recording = wait_for(folder, "-periodic.json").parent().unwrap().to_owned();
+    output(&mut ask("snapshot PID", process)).ok();
     std::env::set_current_dir(recording).unwrap();
-    // This asks for a copy as the command does, and then leaves it waiting.
     let mut stream = UnixStream::connect(".control").unwrap();
     stream.write_all(&[2, 0, 0, 0, 0, 0, 0, 0, 0]).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
     let _ = stream.read_to_end(&mut Vec::new());
     eventually("the copy", || children_of(process.0.id()).len() == 1);
+    stream
+}
+
+/// The command reads the copy through its memory file, so a long walk sends nothing for longer than the socket's timeout.
+fn the_copy_outlasts_a_minute_of_silence() {
+    let folder = scratch("silence");
+    let process = ready(program("program_maps_a_file").env("HEAPTALLY_OUT", &folder));
+    let mut stream = waiting_copy(&process, &folder);
+    thread::sleep(Duration::from_secs(65));
+    // The copy sends zeros for an address that is not mapped.
+    let mut bytes = [1; 8];
+    stream.write_all([0_usize.to_ne_bytes(), bytes.len().to_ne_bytes()].as_flattened()).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    stream.read_exact(&mut bytes).unwrap();
+    assert_eq!(bytes, [0; 8]);
+}
+
+fn the_copy_holds_nothing_and_dies_with_the_command() {
+    let folder = scratch("copy");
+    let process = ready(program("program_maps_a_file").env("HEAPTALLY_OUT", &folder));
+    let stream = waiting_copy(&process, &folder);
     let copy = PathBuf::from(format!("/proc/{}", children_of(process.0.id())[0]));
     eventually("its name", || fs::read_to_string(copy.join("comm")).unwrap() == "heaptally-copy\n");
     assert_eq!(fs::read_to_string(copy.join("oom_score_adj")).unwrap(), "1000\n");

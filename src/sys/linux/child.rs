@@ -118,7 +118,8 @@ unsafe fn in_child(socket: c_int, files: &[Range<usize>], listing: Listing<'_>, 
         // SAFETY: the kernel writes at most the local's size, and any bits are valid in it.
         let got = unsafe { libc::recv(socket, request.as_mut_ptr().cast(), size_of_val(&request), libc::MSG_WAITALL) };
         match request {
-            _ if got < 0 && errno() == libc::EINTR => {}
+            // The socket's timeout means nothing here: a client that reads the memory file is silent.
+            _ if got < 0 && matches!(errno(), libc::EINTR | libc::EAGAIN) => {}
             _ if got != size_of_val(&request) as isize => exit(Ending::Broken),
             [_, 0] => exit(Ending::Released),
             [address, len] => send(socket, address, len),
@@ -138,6 +139,12 @@ unsafe fn withdraw(socket: c_int, files: &[Range<usize>]) -> Option<OwnedFd> {
         let mut all: libc::sigset_t = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::sigprocmask(libc::SIG_BLOCK, &all, ptr::null_mut());
+        // Closing the descriptors can be slow, so these come first. Opening a file takes a free descriptor.
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+        libc::close(c_int::from(socket == 0));
+        let score = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY);
+        libc::write(score, c"1000".as_ptr().cast(), 4);
+        libc::close(score);
         let close =
             |first: c_int, last: c_int| first > last || libc::syscall(libc::SYS_close_range, first, last, 0) == 0;
         if !(close(0, socket - 1) && close(socket + 1, c_int::MAX)) {
@@ -145,13 +152,9 @@ unsafe fn withdraw(socket: c_int, files: &[Range<usize>]) -> Option<OwnedFd> {
             libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
             (0..limit.rlim_max.min(1 << 20) as c_int).filter(|&it| it != socket).for_each(|it| _ = libc::close(it));
         }
-        // These two files cannot be opened once the child is no longer dumpable.
-        let score = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY);
-        libc::write(score, c"1000".as_ptr().cast(), 4);
-        libc::close(score);
+        // This file cannot be opened once the child is no longer dumpable.
         let memory = libc::open(c"/proc/self/mem".as_ptr(), libc::O_RDONLY);
         libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
         files.iter().for_each(|it| _ = libc::munmap(ptr::without_provenance_mut(it.start), it.len()));
         libc::chdir(c"/".as_ptr());
         libc::prctl(libc::PR_SET_NAME, c"heaptally-copy".as_ptr());
