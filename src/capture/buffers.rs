@@ -1,5 +1,6 @@
 //! Copies the engine's tracked blocks into [`Buffer`]s. No symbols are resolved here.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use foldhash::fast::FixedState;
 use super::external::{self, ExternalKind};
 use super::{labels, tags};
 use crate::engine::{Entry, LiveBlock, RecursionGuard, StackNode, TABLE};
-use crate::model::{Buffer, DeviceTotal, sort_by_numbers};
+use crate::model::{Buffer, DeviceTotal};
 use crate::symbols::Stack;
 
 /// Selects tracked blocks.
@@ -60,7 +61,8 @@ impl Converter {
 /// Sets each buffer's age at `time`, and sorts them: largest first, and then oldest first.
 pub(super) fn age_and_sort(mut buffers: Vec<Buffer>, time: u64) -> Vec<Buffer> {
     buffers.iter_mut().for_each(|buffer| buffer.age = time.saturating_sub(buffer.born));
-    sort_by_numbers(&mut buffers, |buffer| (u64::MAX - buffer.size, buffer.born));
+    // This list can have millions of items, so it is sorted in place and not by `model::sort`.
+    buffers.sort_unstable_by_key(|buffer| (Reverse(buffer.size), buffer.born));
     buffers
 }
 
