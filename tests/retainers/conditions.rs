@@ -94,7 +94,8 @@ fn a_thousand_scans_beside_busy_threads() {
     thread::spawn(move || std::iter::repeat_with(shuffle).for_each(drop));
     thread::spawn(move || std::iter::repeat_with(|| thread::spawn(shuffle).join()).for_each(drop));
     let scan = || {
-        for _ in 0..250 {
+        // In a debug build each scan also reads the types, for half a second. `.ci/long` runs the release build too.
+        for _ in 0..if cfg!(debug_assertions) { 20 } else { 250 } {
             let held = retainers().unwrap();
             let kept = held.owners().iter().find(|owner| owner.chain().holders()[0].name() == "static KEPT");
             assert!(held.lost_bytes() == 0 && kept.is_some(), "{held}");
