@@ -14,6 +14,7 @@ const RUNNING_STACK_BYTES: usize = 512 << 10;
 const CONTROL_BLOCK_BYTES: usize = 2304;
 
 #[derive(Default)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) struct Places {
     /// The load bias of the module that contains heaptally.
     pub(crate) bias: usize,
