@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use super::buffers::Converter;
 use crate::engine::{self, Amount, StackNode};
-use crate::model::sort_by_numbers;
+use crate::model::sort_by_number;
 use crate::symbols::Stack;
 
 /// With [`DeadStacks::Folded`], this many stacks with no live block stay whole, and the rest become at most as many.
@@ -38,9 +38,9 @@ impl StackTotals {
             false => totals.add(converter, node),
         });
         if dead.len() > 2 * MAX_DEAD {
-            sort_by_numbers(&mut dead, |&(bytes, _)| (u64::MAX - bytes, 0));
+            sort_by_number(&mut dead, |&(bytes, _)| u64::MAX - bytes);
             // Visiting the nodes in the order of their memory is several times faster.
-            sort_by_numbers(&mut dead[MAX_DEAD..], |&(_, node)| (std::ptr::from_ref(node).addr() as u64, 0));
+            sort_by_number(&mut dead[MAX_DEAD..], |&(_, node)| std::ptr::from_ref(node).addr() as u64);
             let folded = [32, 24, 18, 14, 11, 8, 5, 0].into_iter().find_map(|depth| fold(&dead[MAX_DEAD..], depth));
             totals.allocated.extend(folded.unwrap_or_default());
             dead.truncate(MAX_DEAD);

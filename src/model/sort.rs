@@ -5,15 +5,13 @@
 
 use std::cmp::Ordering;
 
-type Numbers = (u64, u64);
-
 pub(crate) fn sort_by<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
-    let order = sorted_positions(items.len(), &|_| (0, 0), &|a, b| compare(&items[a], &items[b]));
+    let order = sorted_positions(items.len(), &|_| 0, &|a, b| compare(&items[a], &items[b]));
     arrange(items, order);
 }
 
 /// Faster than [`sort_by`] on long lists, since comparing reads no item.
-pub(crate) fn sort_by_numbers<T>(items: &mut [T], key: impl Fn(&T) -> Numbers) {
+pub(crate) fn sort_by_number<T>(items: &mut [T], key: impl Fn(&T) -> u64) {
     let order = sorted_positions(items.len(), &|at| key(&items[at]), &|_, _| Ordering::Equal);
     arrange(items, order);
 }
@@ -35,12 +33,8 @@ fn arrange<T>(items: &mut [T], mut order: Vec<usize>) {
 
 /// Orders positions by `key`, and those with equal keys by `compare`.
 #[inline(never)]
-fn sorted_positions(
-    len: usize,
-    key: &dyn Fn(usize) -> Numbers,
-    compare: &dyn Fn(usize, usize) -> Ordering,
-) -> Vec<usize> {
-    let mut order: Vec<(Numbers, usize)> = (0..len).map(|at| (key(at), at)).collect();
+fn sorted_positions(len: usize, key: &dyn Fn(usize) -> u64, compare: &dyn Fn(usize, usize) -> Ordering) -> Vec<usize> {
+    let mut order: Vec<(u64, usize)> = (0..len).map(|at| (key(at), at)).collect();
     order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| compare(a.1, b.1)).then(a.1.cmp(&b.1)));
     order.iter().map(|&(_, at)| at).collect()
 }
@@ -52,11 +46,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for len in 0..200 {
             let mut ours: Vec<(u8, usize)> = (0..len).map(|index| (random.u8(..10), index)).collect();
-            let (mut expected, mut by_numbers) = (ours.clone(), ours.clone());
+            let (mut expected, mut by_number) = (ours.clone(), ours.clone());
             expected.sort_by_key(|item| std::cmp::Reverse(item.0));
             super::largest_first(&mut ours, |item| item.0.into());
-            super::sort_by_numbers(&mut by_numbers, |item| (!u64::from(item.0 / 3), !u64::from(item.0 % 3)));
-            assert_eq!([&ours, &by_numbers], [&expected; 2]);
+            super::sort_by_number(&mut by_number, |item| u64::MAX - u64::from(item.0));
+            assert_eq!([&ours, &by_number], [&expected; 2]);
         }
     }
 }
