@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::found::{Field, Holder};
 use crate::model::{Site, number};
-use crate::symbols::{Frame, Origin};
+use crate::symbols::{Frame, Origin, with_slashes};
 
 /// Parts of the standard library's file names, and the container that each file allocates for. The first match
 /// counts.
@@ -106,7 +106,7 @@ pub(super) fn container_with_element(stack: &crate::symbols::Stack) -> Option<St
 /// The standard container that allocated a block with this stack, such as `Vec` or `Arc<Entry>`.
 fn container(frames: &[Frame]) -> Option<String> {
     let of = |frame: &Frame| {
-        let file = frame.file()?.replace('\\', "/");
+        let file = with_slashes(frame.file()?);
         CONTAINERS.iter().find(|(part, _)| file.contains(part)).map(|&(_, name)| name)
     };
     let is_table = |frame: &Frame| of(frame) == Some("table");

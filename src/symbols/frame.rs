@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::origin::{Classifier, Origin, without_version};
+use super::origin::{Classifier, Origin, with_slashes, without_version};
 use super::symbol::{Symbol, crate_of, shorten};
 use crate::sys::Module;
 
@@ -191,7 +191,7 @@ impl Frame {
     /// `app::cache::grow`. `home` is the crate that declares the allocator.
     pub(crate) fn full_function(&self, home: Option<&str>) -> Option<String> {
         let name = self.function()?;
-        let file = self.short_file().filter(|_| self.crate_name().is_none()).map(|file| file.replace('\\', "/"));
+        let file = self.short_file().filter(|_| self.crate_name().is_none()).map(with_slashes);
         let Some(file) = file.as_deref().and_then(|file| file.strip_suffix(".rs")) else {
             return Some(name.to_owned());
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwapOption;
 
 use super::frame::Frame;
-use super::origin::Origin;
+use super::origin::{Origin, with_slashes};
 use crate::allocator;
 use crate::engine::{RecursionGuard, guarded};
 
@@ -78,7 +78,7 @@ pub(super) fn locate(frames: &[Frame], crates: &UserCrates) -> Option<usize> {
 /// `my-core-1.2.0/src/`.
 fn is_in_crate(frame: &Frame, name: &str) -> bool {
     let in_folder = |file: &str| {
-        let file = file.replace('\\', "/").replace('-', "_");
+        let file = with_slashes(file).replace('-', "_");
         let mut folders = file.rsplit_once("/src/").map_or("", |(package, _)| package).rsplit('/');
         let is_named = |folder: &str| match folder.strip_prefix(name) {
             Some("") => true,
@@ -124,7 +124,7 @@ pub(crate) fn __heaptally_run_checked_code(guard: &RecursionGuard, code: &mut dy
 /// Whether a frame is the start of a leak check or a benchmark, beyond which the user's frames only run the check.
 pub(super) fn is_check_runner(frame: &Frame) -> bool {
     // Version 0.1.0 had no marker function. In what it stored, the runners are in this folder.
-    let is_in_old_runner = || frame.short_file().is_some_and(|file| file.replace('\\', "/").starts_with("src/check/"));
+    let is_in_old_runner = || frame.short_file().is_some_and(|file| with_slashes(file).starts_with("src/check/"));
     let is_marker = || frame.function().is_some_and(|name| name.contains("__heaptally_run_checked_code"));
     frame.0.origin == Origin::Heaptally && (is_marker() || is_in_old_runner())
 }

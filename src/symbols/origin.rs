@@ -167,8 +167,9 @@ pub(super) fn without_version(folder: &str) -> &str {
     folder.match_indices('-').find(|&(at, _)| is_version(&folder[at + 1..])).map_or(folder, |(at, _)| &folder[..at])
 }
 
+/// A path with `/` for each `\`. It is not inlined, since each copy of `replace` makes the program larger.
 #[inline(never)]
-fn with_slashes(path: &str) -> String {
+pub(crate) fn with_slashes(path: &str) -> String {
     path.replace('\\', "/")
 }
 

@@ -9,7 +9,7 @@ use crate::check::budget::measure_process;
 use crate::check::idle::IdleWaiter;
 use crate::engine::{LiveBlock, RecursionGuard, guarded, this_thread};
 use crate::model::{Site, largest_first};
-use crate::symbols::{Frame, run_checked_code};
+use crate::symbols::{Frame, run_checked_code, with_slashes};
 use crate::{capture, sys};
 
 const WARM_UP_RUNS: usize = 3;
@@ -127,7 +127,7 @@ fn with_set_up(guard: &RecursionGuard, case: &mut Runner<'_>, measure: &mut dyn 
 
 fn key(frame: Option<&Frame>) -> SiteKey {
     const MAX_CHARS: usize = 100;
-    let file = frame.and_then(Frame::short_file).unwrap_or_default().replace('\\', "/");
+    let file = with_slashes(frame.and_then(Frame::short_file).unwrap_or_default());
     // For a file outside the workspace, keep only the part of the path from its package's folder on.
     let start = file.rfind("/src/").or(file.rfind('/')).and_then(|end| file[..end].rfind('/')).map_or(0, |at| at + 1);
     let code = frame.and_then(|frame| frame.source().or_else(|| frame.function().map(str::to_owned)));
