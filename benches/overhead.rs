@@ -1,13 +1,13 @@
-//! What heaptally and its peers cost, as ratios to bare mimalloc in one interleaved run.
+//! What heaptally and its peers cost, as ratios to bare mimalloc, or for C's calls to bare glibc, in one interleaved run.
 //!
 //! ```text
-//! cargo bench --bench overhead -- [--rounds N] [--only-us] [--instructions] [WORKLOAD...]
+//! cargo bench --bench overhead -- [--rounds N] [--only-us] [--instructions] [WORKLOAD...] [stalls]
 //! ```
 //!
 //! Each allocator is a program in `benches/peers`. A round starts them all on one
 //! workload, and they take turns at batches of a few milliseconds, so that a
 //! noisy machine slows them alike. A figure is the median of the ratios to
-//! mimalloc's batch of the same turn. `--instructions` counts with callgrind instead.
+//! the bare allocator's batch of the same turn. `--instructions` counts with callgrind instead.
 
 #[path = "shared/turns.rs"]
 mod turns;
@@ -20,6 +20,8 @@ use turns::{Running, median};
 const TURNS: usize = 20;
 
 const WORKLOADS: [&str; 7] = ["pairs", "mixed", "mixed-2-threads", "remote-free", "serde_json", "regex", "btree"];
+
+const C_WORKLOADS: [&str; 3] = ["c-pairs", "c-mixed", "sqlite"];
 
 struct Peer {
     name: &'static str,
@@ -52,6 +54,13 @@ const PEERS: [Peer; 12] = [
     Peer { slow: true, ..peer("dhat", "dhat") },
 ];
 
+const C_PEERS: [Peer; 4] = [
+    peer("glibc", "system"),
+    peer("heaptally", "tally_malloc"),
+    Peer { variables: &[("HEAPTALLY_SAMPLE", "all")], ..peer("heaptally, Sampling::All", "tally_malloc") },
+    Peer { variables: HEAPTRACK, slow: true, ..peer("heaptrack", "system") },
+];
+
 struct Programs(PathBuf);
 
 impl Programs {
@@ -73,6 +82,16 @@ impl Programs {
             .envs(peer.variables.iter().copied())
             .current_dir(&self.0);
         Running::start(&mut command)
+    }
+
+    fn run_stalls(&self) {
+        for program in ["stall", "stall_recording"] {
+            println!();
+            // Without huge pages, the page tables are the longest to read.
+            let status =
+                Command::new(self.0.join(program)).env("MIMALLOC_ALLOW_THP", "0").current_dir(&self.0).status();
+            assert!(status.expect("it starts").success());
+        }
     }
 
     /// Instructions an operation: the difference between a long run and a short one.
@@ -132,7 +151,7 @@ fn compare_times(programs: &Programs, peers: &[Peer], workloads: &[&str], rounds
         }
     }
     header("time", workloads);
-    row("mimalloc, ns", figures.iter().map(|figures| format!("{:.1}", median(figures[0].clone()))));
+    row(&format!("{}, ns", peers[0].name), figures.iter().map(|figures| format!("{:.1}", median(figures[0].clone()))));
     for (index, peer) in peers.iter().enumerate().skip(1) {
         row(peer.name, figures.iter().map(|figures| ratio(median(figures[index].clone()))));
     }
@@ -164,11 +183,11 @@ fn compare_heap_sizes(programs: &Programs, rounds: usize) {
     }
 }
 
-fn compare_instructions(programs: &Programs, workloads: &[&str]) {
-    let base: Vec<f64> = workloads.iter().map(|workload| programs.instructions(&PEERS[0], workload)).collect();
+fn compare_instructions(programs: &Programs, peers: &[Peer], workloads: &[&str]) {
+    let base: Vec<f64> = workloads.iter().map(|workload| programs.instructions(&peers[0], workload)).collect();
     header("instructions", workloads);
-    row("mimalloc", base.iter().map(|count| format!("{count:.0}")));
-    for peer in &PEERS[1..3] {
+    row(peers[0].name, base.iter().map(|count| format!("{count:.0}")));
+    for peer in &peers[1..3] {
         row(
             peer.name,
             workloads.iter().zip(&base).map(|(workload, base)| ratio(programs.instructions(peer, workload) / base)),
@@ -188,17 +207,23 @@ fn main() {
         .skip_while(|arg| *arg != "--rounds")
         .nth(1)
         .map_or(7, |text| text.parse().expect("a number of rounds"));
-    let chosen: Vec<&str> = WORKLOADS.into_iter().filter(|workload| has(workload)).collect();
-    let workloads = if chosen.is_empty() { &WORKLOADS[..] } else { &chosen };
+    let is_all = !WORKLOADS.iter().chain(&C_WORKLOADS).any(|workload| has(workload)) && !has("stalls");
     let programs = Programs::build(!has("--only-us") && !has("--instructions"));
-    if has("--instructions") {
-        return compare_instructions(&programs, workloads);
+    // Each table has its workloads, its peers, and how many of those are the base or heaptally.
+    for (workloads, peers, ours) in [(&WORKLOADS[..], &PEERS[..], 5), (&C_WORKLOADS, &C_PEERS, 3)] {
+        let workloads = Vec::from_iter(workloads.iter().copied().filter(|workload| is_all || has(workload)));
+        match () {
+            () if workloads.is_empty() => {}
+            () if has("--instructions") => compare_instructions(&programs, peers, &workloads),
+            () if has("--only-us") => compare_times(&programs, &peers[..ours], &workloads, rounds),
+            () if Path::new(HEAPTRACK[0].1).exists() => compare_times(&programs, peers, &workloads, rounds),
+            () => panic!("install heaptrack, or pass --only-us"),
+        }
     }
-    assert!(has("--only-us") || Path::new(HEAPTRACK[0].1).exists(), "install heaptrack, or pass --only-us");
-    compare_times(&programs, if has("--only-us") { &PEERS[..5] } else { &PEERS }, workloads, rounds);
-    if chosen.is_empty() {
+    if is_all && !has("--instructions") {
         compare_heap_sizes(&programs, rounds.div_ceil(3));
-        println!();
-        assert!(Command::new(programs.0.join("stall")).status().expect("it starts").success());
+    }
+    if (is_all || has("stalls")) && !has("--instructions") {
+        programs.run_stalls();
     }
 }

@@ -25,20 +25,21 @@ mod watch;
 #[cfg(feature = "jemalloc")]
 pub use allocator::JemallocBackend;
 pub use allocator::{Backend, Held, Tally, is_installed};
-pub use analysis::{AgeBin, Diff, Growth, Listing, Outcome, Report, Suspect, Verdict};
+pub use analysis::{AgeBin, Diff, Growth, Listing, Outcome, PartVerdict, Report, Suspect, Verdict};
 pub use capture::{
-    fragmentation, overhead, peak_snapshot, reset_peak, sampling, set_sampling, snapshot, stats, threads,
+    fragmentation, overhead, peak_snapshot, reset_peak, resident, sampling, set_sampling, snapshot, stats, threads,
 };
 #[cfg(feature = "bench")]
 pub use check::bench::{self, Bench};
 #[cfg(feature = "criterion")]
 pub use check::criterion;
 pub use check::{Leak, Steady, assert_steady, assert_steady_async};
+pub use engine::{Counters, Source};
 #[cfg(feature = "macros")]
 pub use heaptally_macros::test;
 pub use model::{
-    Buffer, DeviceTotal, Estimate, Fragmentation, Histogram, Overhead, Sampling, Site, Snapshot, Stats, TagTotal,
-    TensorInfo, ThreadStats,
+    Buffer, DeviceTotal, Estimate, Fragmentation, Histogram, Member, Overhead, Part, Resident, Sampling, Site,
+    Snapshot, Stats, TagTotal, TensorInfo, ThreadStats,
 };
 pub use owners::{Chain, Holder, Lost, Owner, Retainers, retainers, track_retainers};
 #[cfg(feature = "tracing")]
@@ -56,7 +57,8 @@ pub use watch::{Logger, LoggerHandle, sink};
 pub mod __private {
     pub use std::process::ExitCode;
 
-    pub use crate::allocator::install::{Installed, installed};
+    pub use crate::allocator::install::{Installed, InstalledWithMalloc, installed, installed_with_malloc};
+    pub use crate::allocator::malloc;
     pub use crate::check::{LeakTest, run_leak_test};
 }
 

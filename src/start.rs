@@ -17,6 +17,7 @@ extern "C" fn start() {
     let is_test_child = engine::guarded(|guard| {
         allocator::step_aside_if_bypassed(guard);
         engine::prepare();
+        allocator::global_tally(guard).inspect(|(setup, _)| (setup.at_start)());
         watch::env::obey(guard);
         check::prepare_child(guard)
     });

@@ -10,9 +10,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+#[cfg(target_os = "linux")]
+use common::growth;
 use common::{eventually, output, program};
 use heaptally::export::recording::Recording;
-use heaptally::{Logger, Recorder, Tally, http};
+use heaptally::{Logger, Part, Recorder, Tally, http};
 
 #[global_allocator]
 static ALLOCATOR: Tally<System> = Tally::system();
@@ -24,6 +26,8 @@ fn main() -> std::process::ExitCode {
         nothing_periodic_walks_the_free_chunks,
         the_periodic_figure_is_near_glibcs_own,
         a_trim_lowers_the_resident_figure_and_not_the_held_one,
+        free_pages_are_named_with_glibcs_settings,
+        small_blocks_of_c_are_not_taken_for_free_pages,
         neither_a_fork_nor_a_scrape_waits_for_debug_information,
     ];
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
@@ -71,7 +75,23 @@ fn a_trim_lowers_the_resident_figure_and_not_the_held_one() {
     let trimmed = heaptally::fragmentation().unwrap();
     assert!(trimmed.held_bytes > 99_000_000 && trimmed.held_resident_bytes < Some(8 << 20), "{trimmed:?}");
     let report = Logger::every(Duration::MAX).report().to_string();
-    assert!(report.lines().nth(1).unwrap().starts_with("  resident "), "{report}");
+    assert!(report.lines().nth(1).unwrap().contains(" resident: "), "{report}");
+}
+
+#[cfg(target_os = "linux")]
+fn free_pages_are_named_with_glibcs_settings() {
+    let mut blocks = fill(10_000, 20_000);
+    blocks.iter_mut().for_each(|block| (block.truncate(1), block.shrink_to_fit()).0);
+    assert!(growth::resident().bytes(Part::FreePages).abs_diff(200_000_000) < 4_000_000);
+    let report = Logger::every(Duration::MAX).report().to_string();
+    assert!(report.contains("is in the allocator's free pages"), "{report}");
+    assert!(report.contains("`malloc_trim(0)`") && report.contains("`MALLOC_ARENA_MAX=2`"), "{report}");
+}
+
+#[cfg(target_os = "linux")]
+fn small_blocks_of_c_are_not_taken_for_free_pages() {
+    let report = growth::check(Part::CHeap, growth::c_blocks(4000));
+    assert!(report.contains("C heap ~2") && report.contains("or free pages"), "{report}");
 }
 
 static HOLDS_OPEN: AtomicBool = AtomicBool::new(false);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use heaptally::export::recording::{Owners, Recording, SERIES};
 use heaptally::export::{Profile, Symbols};
-use heaptally::{Site, Snapshot};
+use heaptally::{Resident, Site, Snapshot};
 
 use crate::output::note;
 use crate::recording::{self, Moment};
@@ -112,6 +112,13 @@ impl From<Snapshot> for Heap {
 }
 
 impl Heap {
+    pub fn resident(&self) -> Option<&Resident> {
+        match self {
+            Self::Snapshot(snapshot) => snapshot.resident(),
+            Self::Profile(_) => None,
+        }
+    }
+
     pub fn profile(&self) -> Profile {
         match self {
             Self::Snapshot(snapshot) => snapshot.profile(Symbols::Resolve),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use heaptally::export::recording::{Recording, Trend};
-use heaptally::text::{Bytes, Count, Elapsed, EstimatedBytes, Lines, SiteLocation};
+use heaptally::text::{Bytes, Count, Elapsed, EstimatedBytes, InC, Lines, SiteLocation};
 use heaptally::{Outcome, Sampling, Site, Snapshot, Verdict};
 use serde_json::{Value, json};
 
@@ -141,10 +141,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .filter(|it| it.outcome != Outcome::TooEarly)
         .map(|it| &it.suspects);
     let sites = listing.json(&ranked(listing.group(heap.all_sites()), *by));
+    let resident = run.map_or(heap.resident(), |(_, trend)| trend.verdict.resident.as_ref());
     let live_bytes = heap.live_bytes() as i64;
     output::print_json(
         "heaptally-top",
-        json!({ "recording": recording, "suspects": suspects, "live_bytes": live_bytes, "sites": sites }),
+        json!({ "recording": recording, "suspects": suspects, "live_bytes": live_bytes, "resident": resident, "sites": sites }),
     )
 }
 
@@ -178,6 +179,9 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
     let answers = run.map(|(recording, _)| recording::answers(recording)).unwrap_or_default();
     if let Some((recording, trend)) = run {
         writeln!(out, "{}\n\n{}", recording::headline(recording), trend.verdict);
+        if !trend.verdict.suspects.is_empty() && trend.verdict.to_string().contains("\n ") {
+            writeln!(out, "On the heap:");
+        }
         for suspect in trend.verdict.suspects.iter().take(listing.count) {
             writeln!(out, "  {suspect}");
             recording::holder_of(&answers, suspect).inspect(|holder| writeln!(out, "      held by {holder}"));
@@ -190,7 +194,10 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
         }
         writeln!(out);
     }
+    let resident = run.map_or(heap.resident(), |(_, trend)| trend.verdict.resident.as_ref());
+    resident.filter(|_| by == Rank::Live).inspect(|resident| writeln!(out, "{resident:#}\n"));
     if let Heap::Snapshot(snapshot) = heap {
+        when += &InC(snapshot).to_string();
         when += if snapshot.is_peak() { " at the peak" } else { "" };
         when.extend(run.map(|(recording, _)| format!(", {} into the run", Elapsed(recording.time_of(snapshot)))));
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
+use crate::counts::Source::Rust;
 use crate::model;
 use crate::registry::Registry;
 use crate::sampler::{ALL, OFF};
@@ -35,15 +36,15 @@ impl Owner {
     fn alloc(&self, size: usize) -> bool {
         let event = match self.slot.allows_alloc(size) {
             false => Event::Alloc(size),
-            true if self.slot.count_alloc(size) => Event::Counted(size),
+            true if self.slot.count_alloc(Rust, size) => Event::Counted(size),
             true => return false,
         };
-        self.registry.totals.record(self.slot, event).weight.is_some()
+        self.registry.totals.record(self.slot, Rust, event).weight.is_some()
     }
 
     fn free(&self, size: usize) {
-        if !self.slot.try_count_free(size) {
-            self.registry.totals.record(self.slot, Event::Free(size));
+        if !self.slot.try_count_free(Rust, size) {
+            self.registry.totals.record(self.slot, Rust, Event::Free(size));
         }
     }
 

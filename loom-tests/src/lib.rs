@@ -5,6 +5,8 @@
 #![cfg(test)]
 #![allow(dead_code, reason = "the models do not reach all of the engine")]
 
+#[path = "../../src/engine/counts.rs"]
+mod counts;
 #[path = "../../src/engine/filter.rs"]
 mod filter;
 #[path = "../../src/engine/lock.rs"]

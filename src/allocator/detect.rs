@@ -19,12 +19,24 @@ error_type! {
     }
 }
 
+/// Which allocator a `Tally` wraps.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    #[cfg_attr(not(feature = "mimalloc"), allow(dead_code))]
+    Mimalloc,
+    /// The C library's.
+    Malloc,
+    /// Its memory may not be ordinary, but pinned for a device.
+    Other,
+}
+
 /// What a `Tally` knows besides its allocator.
 #[derive(Clone, Copy)]
 pub(crate) struct Setup {
     pub(crate) backend: Option<&'static dyn Backend>,
-    /// Whether the allocator is known to hand out ordinary memory, and none that is pinned for a device.
-    pub(super) is_ordinary: bool,
+    pub(crate) kind: Kind,
+    /// Runs before `main`.
+    pub(crate) at_start: fn(),
     /// Makes the allocator give back the memory that it has kept for long enough.
     pub(crate) purge: fn(),
     /// Returns the function that lists the allocator's blocks, if it has one.

@@ -7,12 +7,9 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::{Backend, Held};
+use super::{Backend, Held, glibc_mappings, malloc};
 use crate::engine::{Lazy, TABLE, sampler};
-use crate::sys::{self, Mapping};
-
-/// Each heap of a thread's arena reserves this much, at an address that is a multiple of it.
-const ARENA_HEAP: usize = if usize::BITS < 64 { 1 << 20 } else { 64 << 20 };
+use crate::sys;
 
 pub(super) struct Glibc;
 
@@ -37,14 +34,15 @@ impl Backend for Glibc {
     }
 }
 
-/// The memory that glibc holds: its heaps, and the large blocks that it mapped one by one. Of those, only Rust's
-/// are known, since they are all tracked. `None` if a preloaded allocator has taken glibc's place.
+/// The memory that glibc holds: its heaps, and the large blocks that it mapped one by one. Of those, only the counted
+/// ones are known, since they are all tracked. `None` if a preloaded allocator has taken glibc's place.
 fn ranges() -> Option<Vec<Range<usize>>> {
-    static IS_IN_USE: Lazy<bool> = Lazy(OnceLock::new());
-    if !IS_IN_USE.get(|_| sys::is_malloc_glibcs()) {
+    if !is_in_use() {
         return None;
     }
-    let (heaps, mut alone) = (heaps(&sys::all_mappings()), Vec::new());
+    let (mappings, mut alone) = (sys::all_mappings(), Vec::new());
+    let heaps = glibc_mappings(&mappings).into_iter().zip(mappings).filter(|(is_heap, _)| *is_heap);
+    let heaps = Vec::from_iter(heaps.map(|(_, mapping)| mapping.range));
     let is_in_heap = |address: usize| {
         heaps.get(heaps.partition_point(|heap| heap.end <= address)).is_some_and(|heap| heap.contains(&address))
     };
@@ -55,14 +53,10 @@ fn ranges() -> Option<Vec<Range<usize>>> {
     (!heaps.is_empty()).then(|| [heaps, alone].concat())
 }
 
-/// The main heap, and the usable part of each thread arena's heap.
-fn heaps(mappings: &[Mapping]) -> Vec<Range<usize>> {
-    let is_heap = |&(index, mapping): &(usize, &Mapping)| {
-        // The rest of a heap's reservation follows it, with no access rights.
-        let reserve = mappings.get(index + 1).filter(|next| next.range.start == mapping.range.end && !next.is_writable);
-        let end = reserve.filter(|next| next.is_anonymous()).unwrap_or(mapping).range.end;
-        let is_arena = mapping.is_anonymous() && (mapping.range.start | end).is_multiple_of(ARENA_HEAP);
-        mapping.is_writable && (mapping.name == "[heap]" || is_arena)
-    };
-    mappings.iter().enumerate().filter(is_heap).map(|(_, mapping)| mapping.range.clone()).collect()
+/// Whether the `malloc` in use is glibc's, and not a preloaded or linked-in one.
+fn is_in_use() -> bool {
+    static KNOWN: Lazy<bool> = Lazy(OnceLock::new());
+    let module = |name| sys::module_of(sys::optional_function(name));
+    // In a static program, neither is found.
+    malloc::is_counted() || *KNOWN.get(|_| module(c"malloc") == module(c"gnu_get_libc_version"))
 }

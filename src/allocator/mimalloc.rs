@@ -4,11 +4,9 @@
 //! come from our counters.
 
 use std::ffi::{CStr, c_char};
-use std::ops::Range;
 use std::ptr::null_mut;
 
-use super::{Backend, Held};
-use crate::engine::TABLE;
+use super::{Backend, Held, Kind, rust_mappings};
 use crate::sys;
 
 // The versions of the `mimalloc` crate bind these under different paths and features, but all of them link them in.
@@ -28,9 +26,6 @@ unsafe extern "C" {
     safe fn mi_collect(force: bool);
 }
 
-/// The addresses that mimalloc asks the kernel for. Nothing else is placed there unless it asks too.
-const HINTED: Range<u64> = 2 << 40..30 << 40;
-
 pub(super) struct Mimalloc;
 
 impl Backend for Mimalloc {
@@ -40,21 +35,10 @@ impl Backend for Mimalloc {
         if cfg!(target_os = "linux") { Some(committed()) } else { committed_in_json() }.map(Held::new)
     }
 
-    /// Counts the mappings that are at mimalloc's addresses, or that hold one of its blocks.
     fn resident(&self) -> Option<u64> {
-        let mut mappings = sys::all_mappings();
-        mappings.retain(|mapping| mapping.is_writable && mapping.is_anonymous());
-        let mut is_ours: Vec<bool> = mappings.iter().map(|it| HINTED.contains(&(it.range.start as u64))).collect();
-        let mut mark = |address: usize| {
-            let index = mappings.partition_point(|mapping| mapping.range.end <= address);
-            if mappings.get(index).is_some_and(|mapping| mapping.range.contains(&address)) {
-                is_ours[index] = true;
-            }
-        };
-        crate::engine::early::ranges().for_each(|block| mark(block.start));
-        TABLE.for_each_live(|entry| mark(entry.address));
-        let ours = mappings.into_iter().zip(is_ours).filter(|&(_, is_ours)| is_ours);
-        ours.map(|(mapping, _)| sys::resident_within(mapping.range)).reduce(|sum, bytes| sum + bytes)
+        let mappings = sys::all_mappings();
+        let ours = rust_mappings(&mappings, Kind::Mimalloc).into_iter().zip(mappings).filter(|(is_ours, _)| *is_ours);
+        ours.map(|(_, mapping)| sys::resident_within(mapping.range)).reduce(|sum, bytes| sum + bytes)
     }
 
     fn rounded_size(&self, size: usize) -> Option<usize> {

@@ -10,7 +10,8 @@ use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Backend;
-use super::detect::{IS_BYPASSED, SEEN, Setup};
+use super::detect::{IS_BYPASSED, Kind, SEEN, Setup};
+use crate::engine::Source::Rust;
 use crate::engine::quarantine::{self, Quarantine};
 use crate::engine::{self, Boundary, FILTER, Internal, hooks};
 
@@ -39,14 +40,25 @@ impl<A> Tally<A> {
     pub const fn new(inner: A) -> Self {
         let file = Location::caller().file();
         let (backend, package, module, _type_name) = (None, None, None, std::any::type_name::<A>);
-        let (is_ordinary, purge, block_lister) = (false, (|| {}) as fn(), (|| None) as fn() -> _);
-        Self { inner, setup: Setup { backend, is_ordinary, purge, block_lister, _type_name, file, package, module } }
+        let (kind, purge, at_start, block_lister) =
+            (Kind::Other, (|| {}) as fn(), (|| {}) as fn(), (|| None) as fn() -> _);
+        Self { inner, setup: Setup { backend, kind, purge, at_start, block_lister, _type_name, file, package, module } }
     }
 
     /// Sets the backend, which reports how much memory the wrapped allocator holds.
     #[must_use]
     pub const fn with_backend(mut self, backend: &'static dyn Backend) -> Self {
         self.setup.backend = Some(backend);
+        self
+    }
+
+    /// Says that the wrapped allocator is the C library's.
+    pub(super) const fn over_malloc(mut self) -> Self {
+        self.setup.kind = Kind::Malloc;
+        #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
+        {
+            self.setup.backend = Some(&super::glibc::Glibc);
+        }
         self
     }
 
@@ -60,11 +72,7 @@ impl Tally<System> {
     /// Wraps the system allocator.
     #[track_caller]
     pub const fn system() -> Self {
-        let mut tally = Self::new(System);
-        tally.setup.is_ordinary = true;
-        #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
-        let tally = tally.with_backend(&super::glibc::Glibc);
-        tally
+        Self::new(System).over_malloc()
     }
 }
 
@@ -74,7 +82,7 @@ impl Tally<mimalloc::MiMalloc> {
     #[track_caller]
     pub const fn mimalloc() -> Self {
         let mut tally = Self::new(mimalloc::MiMalloc);
-        tally.setup.is_ordinary = true;
+        tally.setup.kind = Kind::Mimalloc;
         #[cfg(not(miri))]
         {
             tally.setup.backend = Some(&super::mimalloc::Mimalloc);
@@ -103,7 +111,7 @@ impl<A: GlobalAlloc> Tally<A> {
         let is_on = quarantine::is_on_for(std::ptr::from_ref(&self.setup).addr());
         // SAFETY: `is_on` holds only for the `Tally` behind the global allocator. That is a static, so every
         // call passes the same `inner`.
-        is_on.then(|| unsafe { Quarantine::new(&self.inner, self.setup.is_ordinary) })
+        is_on.then(|| unsafe { Quarantine::new(&self.inner, self.setup.kind != Kind::Other) })
     }
 
     /// # Safety
@@ -125,7 +133,7 @@ impl<A: GlobalAlloc> Tally<A> {
         // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
         let block = unsafe { self.alloc_inner(layout, ZEROED) };
         // Reading the thread-local again is cheaper than keeping it in a register across the call.
-        if !block.is_null() && engine::hot_slot().count_alloc(layout.size()) {
+        if !block.is_null() && engine::hot_slot().count_alloc(Rust, layout.size()) {
             return sample_or_flush(block, layout.size());
         }
         block
@@ -149,7 +157,7 @@ impl<A: GlobalAlloc> Tally<A> {
         let block =
             unsafe { this.quarantine().map_or_else(|| this.alloc_inner(layout, is_zeroed), |it| it.alloc(layout)) };
         if !block.is_null() {
-            hooks::on_alloc(block.addr(), layout.size(), /* is_counted */ false, Boundary::at(&block));
+            hooks::on_alloc(Rust, block.addr(), layout.size(), /* is_counted */ false, Boundary::at(&block));
         }
         block
     }
@@ -166,7 +174,7 @@ impl<A: GlobalAlloc> Tally<A> {
             if let Some(other) = uncounted_allocator(engine::is_internal(block.addr())) {
                 return other.dealloc(block, layout);
             }
-            hooks::on_free(block.addr(), layout.size());
+            hooks::on_free(Rust, block.addr(), layout.size());
             match this.quarantine() {
                 Some(quarantine) => quarantine.dealloc(block, layout),
                 None => this.inner.dealloc(block, layout),
@@ -192,7 +200,7 @@ impl<A: GlobalAlloc> Tally<A> {
                 Some(quarantine) => quarantine.realloc(block, layout, new_size),
                 None => this.inner.realloc(block, layout, new_size),
             };
-            call.end(moved.addr(), new_size, Boundary::at(&moved));
+            call.end(Rust, moved.addr(), new_size, Boundary::at(&moved));
             moved
         }
     }
@@ -210,7 +218,7 @@ fn uncounted_allocator(is_internal: bool) -> Option<&'static dyn GlobalAlloc> {
 #[cold]
 #[inline(never)]
 fn sample_or_flush(block: *mut u8, size: usize) -> *mut u8 {
-    hooks::on_alloc(block.addr(), size, /* is_counted */ true, Boundary::at(&block));
+    hooks::on_alloc(Rust, block.addr(), size, /* is_counted */ true, Boundary::at(&block));
     // This hides from the optimiser that the argument is returned. Otherwise callers would keep a copy across
     // the call, in a register that the hot path would have to save.
     black_box(block)
@@ -234,7 +242,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tally<A> {
 
     #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if FILTER.is_clear(block.addr()) && engine::hot_slot().try_count_free(layout.size()) {
+        if FILTER.is_clear(block.addr()) && engine::hot_slot().try_count_free(Rust, layout.size()) {
             // SAFETY: the filter marks all of the arena, so the block is `inner`'s.
             unsafe { self.inner.dealloc(block, layout) }
         } else {
@@ -252,7 +260,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tally<A> {
         }
         // SAFETY: the filter marks all of the arena, so the block is `inner`'s.
         let moved = unsafe { self.inner.realloc(block, layout, new_size) };
-        if !moved.is_null() && slot.count_realloc(layout.size(), new_size) {
+        if !moved.is_null() && slot.count_realloc(Rust, layout.size(), new_size) {
             return sample_or_flush(moved, new_size);
         }
         moved

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::verdict::{Suspect, Verdict};
-use crate::model::{Buffer, DeviceTotal, Estimate, Fragmentation, Site, Snapshot, Stats, TagTotal};
+use crate::model::{Buffer, DeviceTotal, Estimate, Fragmentation, Resident, Site, Snapshot, Stats, TagTotal};
 
 /// One report of the [`Logger`](crate::Logger). `Display` prints all of it.
 #[derive(Clone, Debug)]
@@ -78,6 +78,11 @@ impl Report {
         self.resident_bytes
     }
 
+    /// That size in parts, on Linux.
+    pub fn resident(&self) -> Option<&Resident> {
+        self.snapshot.resident()
+    }
+
     /// The buffers that pass the filter, largest first.
     pub fn buffers(&self) -> impl ExactSizeIterator<Item = &Buffer> {
         self.selected.iter().map(|&index| &self.snapshot.buffers[index])
@@ -126,8 +131,8 @@ impl Report {
         &self.verdict.suspects
     }
 
-    /// In bytes per second, how fast resident size keeps growing beyond what the Rust heap and heaptally's own
-    /// memory explain. That is a leak in C code, or memory that the allocator holds on to.
+    /// In bytes per second, how fast the resident memory grows that the counters do not see. [`Verdict::parts`] tells
+    /// where it is.
     pub fn growth_outside_heap(&self) -> Option<f64> {
         self.verdict.outside_heap.map(|growth| growth.bytes_per_second)
     }

@@ -34,7 +34,8 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn report(&mut self, guard: &RecursionGuard, snapshot: Snapshot) -> Report {
+    pub(crate) fn report(&mut self, guard: &RecursionGuard, mut snapshot: Snapshot) -> Report {
+        snapshot.resident = capture::resident_parts(guard, true);
         let (fragmentation, resident) = (capture::periodic_fragmentation(guard), sys::resident());
         let selected: Vec<usize> =
             (0..snapshot.buffers.len()).filter(|&index| self.passes(guard, &snapshot.buffers[index])).collect();
@@ -49,9 +50,12 @@ impl Reporter {
             held: fragmentation.map(|heap| heap.held_bytes),
             resident: resident.map(|resident| resident.anonymous),
             own: snapshot.overhead.own_bytes + snapshot.overhead.symbol_bytes,
+            c_live: snapshot.stats.c_bytes(),
+            parts: snapshot.resident.as_ref().map(|resident| resident.sizes),
         });
         judge.push(guard, &snapshot);
-        let verdict = judge.verdict(guard, u64::MAX);
+        let mut verdict = judge.verdict(guard, u64::MAX);
+        verdict.explain_free_pages(guard, &snapshot, &mut capture::peak_snapshot);
         let details = self.details(guard, &snapshot.allocated, &buffers);
         let explains_lines = !self.explained_lines && lack_line_numbers(&details);
         self.explained_lines |= explains_lines;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use indexmap::{IndexMap, IndexSet};
 
-use crate::engine::{Amount, RecursionGuard, guarded};
-use crate::model::{Buffer, Site, Snapshot, TagTotal, TensorInfo, largest_first, sort_by};
+use crate::capture;
+use crate::engine::{Amount, Counters, Lazy, RecursionGuard, Source, guarded};
+use crate::model::{Buffer, Site, Snapshot, Stats, TagTotal, TensorInfo, largest_first, sort_by};
 use crate::symbols::{Frame, Stack};
 
 /// Sums sites whose stacks resolve to the same frames.
@@ -26,7 +27,7 @@ struct SameFrames(Arc<Stack>);
 
 impl PartialEq for SameFrames {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0.frames() == other.0.frames()
+        Arc::ptr_eq(&self.0, &other.0) || (self.0.frames() == other.0.frames() && self.0.source == other.0.source)
     }
 }
 
@@ -109,12 +110,13 @@ pub(super) fn merge_by(_: &RecursionGuard, sites: &[Site], key: &dyn Fn(usize, &
 
 /// A key for a site's line and the function of a dependency that the line called.
 pub(super) fn line_and_operation(site: &Site) -> String {
-    format!("{} {}", site.stack.line_key(), site.operation().and_then(Frame::callee_name).unwrap_or_default())
+    let callee = site.operation().or(site.c_function()).and_then(Frame::callee_name);
+    format!("{} {}", site.stack.line_key(), callee.unwrap_or_default())
 }
 
 /// Merges the sites in which one line called one function of a dependency. Other sites stay as they are.
 pub(super) fn by_operation(guard: &RecursionGuard, sites: &[Site]) -> Vec<Site> {
-    merge_by(guard, sites, &|index, site| match site.operation() {
+    merge_by(guard, sites, &|index, site| match site.operation().or(site.c_function()) {
         Some(_) => line_and_operation(site),
         None => format!("{}{index:020}", char::MAX),
     })
@@ -149,6 +151,39 @@ impl Snapshot {
     /// that it called, most live bytes first. This is the view for tensors that have no label.
     pub fn operations(&self) -> Vec<Site> {
         guarded(|guard| by_operation(guard, self.sites()))
+    }
+
+    /// The snapshot with the blocks, sites and counters of one `source`. Its peak, threads and histograms stay those of
+    /// both. In a snapshot of the peak, the bytes in use are then an estimate.
+    #[must_use]
+    pub fn only(&self, source: Source) -> Self {
+        guarded(|guard| {
+            let mut only = Self { sites: Lazy::default(), all_sites: Lazy::default(), ..self.clone() };
+            only.buffers.retain(|buffer| buffer.source() == source);
+            only.allocated.retain(|(stack, _)| stack.source == source);
+            only.devices = capture::labelled_totals(guard, &only.buffers);
+            only.devices.extend(self.devices.iter().filter(|total| total.external).cloned());
+            let share = self.stats.of(source).unwrap_or_default();
+            let Counters { num_allocs, num_frees, num_reallocs, bytes_allocated, net_bytes } = share;
+            let (bytes_in_use, blocks_in_use) = (net_bytes.max(0) as u64, share.live_blocks());
+            let c = self.stats.c.map(|c| if source == Source::C { c } else { Counters::default() });
+            only.stats = Stats {
+                num_allocs,
+                num_frees,
+                num_reallocs,
+                bytes_allocated,
+                bytes_in_use,
+                blocks_in_use,
+                c,
+                ..self.stats
+            };
+            only.bytes_in_use = match self.at_peak {
+                true if self.stats.c.is_none() && source == Source::Rust => self.bytes_in_use,
+                true => self.bytes_in_use.min(only.estimated_bytes().value as u64),
+                false => bytes_in_use,
+            };
+            only
+        })
     }
 
     /// The live memory under each [tag](crate::tag), most bytes first.

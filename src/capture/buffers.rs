@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
@@ -25,7 +26,7 @@ pub(super) struct Converter {
 impl Converter {
     pub(super) fn stack(&mut self, node: &'static StackNode) -> Arc<Stack> {
         let stack = self.stacks.entry(std::ptr::from_ref(node).addr());
-        stack.or_insert_with(|| Arc::new(Stack::in_process(node.addresses))).clone()
+        stack.or_insert_with(|| Arc::new(Stack::in_process(node.addresses, node.source()))).clone()
     }
 
     /// Whether a buffer of this stack has been made.
@@ -91,10 +92,14 @@ pub(crate) fn tracked_bytes(wanted: Wanted<'_>) -> u64 {
     bytes
 }
 
-/// The addresses of the tracked block that has `address` in it.
-#[cfg(feature = "ndarray")]
-pub(crate) fn tracked_block_at(_: &RecursionGuard, address: usize) -> Option<std::ops::Range<usize>> {
-    let mut found = TABLE.update(address, |block| address..address + block.size);
+/// The addresses of the tracked block that has `address` in it. Unless one starts there, `guess` is asked first, which
+/// saves a search of the whole table.
+pub(crate) fn tracked_block_at(
+    _: &RecursionGuard,
+    address: usize,
+    guess: &dyn Fn() -> Option<Range<usize>>,
+) -> Option<Range<usize>> {
+    let mut found = TABLE.update(address, |block| address..address + block.size).or_else(guess);
     if found.is_none() {
         let range = |entry: &Entry<LiveBlock>| entry.address..entry.address + entry.value.size;
         TABLE.for_each_live_where(|entry| range(entry).contains(&address), |entry| found = Some(range(&entry)));
@@ -102,8 +107,15 @@ pub(crate) fn tracked_block_at(_: &RecursionGuard, address: usize) -> Option<std
     found
 }
 
-/// The totals of the labelled buffers in `heap` by device, followed by those of the external buffers.
+/// The [`labelled_totals`] of `heap`, followed by the totals of the external buffers.
 pub(crate) fn device_totals(guard: &RecursionGuard, heap: &[Buffer]) -> Vec<DeviceTotal> {
+    let mut totals = labelled_totals(guard, heap);
+    totals.extend(external::devices(guard));
+    totals
+}
+
+/// The totals of the labelled buffers in `heap` by device.
+pub(crate) fn labelled_totals(_: &RecursionGuard, heap: &[Buffer]) -> Vec<DeviceTotal> {
     let mut totals: Vec<DeviceTotal> = Vec::new();
     for (size, device) in heap.iter().filter_map(|buffer| Some((buffer.size, buffer.tensor()?.device()))) {
         let index = totals.partition_point(|total| *total.device < *device);
@@ -112,6 +124,5 @@ pub(crate) fn device_totals(guard: &RecursionGuard, heap: &[Buffer]) -> Vec<Devi
         }
         (totals[index].buffers, totals[index].bytes) = (totals[index].buffers + 1, totals[index].bytes + size);
     }
-    totals.extend(external::devices(guard));
     totals
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{external, labels, tags};
-use crate::engine::{self, Counts, REGISTRY, Who, guarded, sampler};
+use crate::engine::{self, Counters, Counts, REGISTRY, Who, guarded, sampler};
 use crate::model::{Overhead, Sampling, Stats, ThreadStats, largest_first};
-use crate::{symbols, sys};
+use crate::{allocator, symbols, sys};
 
 /// Reads the counters. It allocates nothing and resolves no symbols.
 ///
@@ -24,16 +24,23 @@ use crate::{symbols, sys};
 /// ```
 pub fn stats() -> Stats {
     let engine::Reading { counts, in_use, peak, largest } = engine::read_totals();
+    let Counters { num_allocs, num_frees, num_reallocs, bytes_allocated, .. } = counts.all;
     Stats {
-        num_allocs: counts.allocs,
-        num_frees: counts.frees,
-        num_reallocs: counts.reallocs,
-        bytes_allocated: counts.allocated,
+        num_allocs,
+        num_frees,
+        num_reallocs,
+        bytes_allocated,
         bytes_in_use: in_use,
-        blocks_in_use: counts.allocs.saturating_sub(counts.frees),
+        blocks_in_use: counts.all.live_blocks(),
         peak_bytes_in_use: peak,
         largest_alloc_size: largest,
+        // While threads run, their counters are read at different moments.
+        c: c_share(counts).map(|c| Counters { net_bytes: c.net_bytes.clamp(0, in_use as i64), ..c }),
     }
+}
+
+pub(crate) fn c_share(counts: Counts) -> Option<Counters> {
+    allocator::malloc::is_counted().then_some(counts.c)
 }
 
 /// Lowers the peak to the bytes now in use, and moves the
@@ -115,10 +122,11 @@ pub fn threads() -> Vec<ThreadStats> {
             name: name.map(Arc::from),
             id,
             threads,
-            num_allocs: counts.allocs,
-            num_frees: counts.frees,
-            bytes_allocated: counts.allocated,
-            net_bytes: counts.net,
+            num_allocs: counts.all.num_allocs,
+            num_frees: counts.all.num_frees,
+            bytes_allocated: counts.all.bytes_allocated,
+            net_bytes: counts.all.net_bytes,
+            c: c_share(counts),
         }
     };
     guarded(|guard| {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use super::labels;
-use crate::engine::{self, Boundary, Entry, Label, LiveBlock, RecursionGuard};
+use crate::engine::{self, Boundary, Entry, Label, LiveBlock, RecursionGuard, Source};
 use crate::model::{DeviceTotal, TensorData, TensorInfo};
 use crate::sys;
 
@@ -50,7 +50,7 @@ pub(crate) fn register(
     let device = tensor.device.clone();
     let label =
         labels::to_label(guard, tensor).unwrap_or_else(|| Label::placeholder(TensorInfo::named(OTHER, &device).0));
-    let block = LiveBlock::here(size, 1.0, Some(Arc::new(label)), from);
+    let block = LiveBlock::here(Source::Rust, size, 1.0, Some(Arc::new(label)), from);
     with_registered(|registered| {
         registered.last_id += 1;
         registered.live[kind as usize].insert(registered.last_id, block);

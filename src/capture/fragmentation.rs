@@ -1,9 +1,9 @@
 //! How much of what the allocator holds is not in use.
 
 use super::counters::stats;
-use crate::allocator::{self, Backend, Held};
-use crate::engine::{self, RecursionGuard, Sum, TABLE, guarded};
-use crate::model::Fragmentation;
+use crate::allocator::{self, Backend, Held, Kind};
+use crate::engine::{Entry, LiveBlock, RecursionGuard, Source, Sum, TABLE, guarded};
+use crate::model::{Fragmentation, Stats};
 use crate::sys;
 
 /// Asks the allocator how much memory it holds. `None` if it has no
@@ -24,14 +24,14 @@ use crate::sys;
 pub fn fragmentation() -> Option<Fragmentation> {
     guarded(|guard| {
         let backend = backend(guard)?;
-        Some(describe(backend, backend.held()?))
+        Some(describe(guard, backend, backend.held()?))
     })
 }
 
 /// As [`fragmentation`], from the figure that is safe to ask for periodically.
 pub(crate) fn periodic_fragmentation(guard: &RecursionGuard) -> Option<Fragmentation> {
     let backend = backend(guard)?;
-    Some(describe(backend, backend.held_without_stalling()?))
+    Some(describe(guard, backend, backend.held_without_stalling()?))
 }
 
 /// [`Fragmentation::held_bytes`] alone, from the figure that is safe to ask for periodically.
@@ -44,11 +44,15 @@ fn backend(guard: &RecursionGuard) -> Option<&'static dyn Backend> {
     allocator::global_tally(guard)?.0.backend
 }
 
-fn describe(backend: &dyn Backend, held: Held) -> Fragmentation {
-    let used_bytes = held.in_use.unwrap_or_else(|| stats().bytes_in_use);
+fn describe(guard: &RecursionGuard, backend: &dyn Backend, held: Held) -> Fragmentation {
+    // Only the C library's allocator also has C's blocks.
+    let has_c = allocator::global_tally(guard).is_some_and(|(setup, _)| setup.kind == Kind::Malloc);
+    let live = |stats: Stats| if has_c { stats.bytes_in_use } else { stats.rust().net_bytes as u64 };
+    let used_bytes = held.in_use.unwrap_or_else(|| live(stats()));
     let rounding_bytes = backend.rounded_size(1).map(|_| {
         let mut sum = Sum::default();
-        TABLE.for_each_live(|engine::Entry { value: block, .. }| {
+        let is_rusts = |entry: &Entry<LiveBlock>| entry.value.stack.source() == Source::Rust;
+        TABLE.for_each_live_where(is_rusts, |Entry { value: block, .. }| {
             let waste = backend.rounded_size(block.size).map_or(0, |rounded| rounded.saturating_sub(block.size));
             sum += Sum::sample(waste as f64, block.weight.into());
         });

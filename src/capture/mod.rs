@@ -10,9 +10,10 @@ mod counters;
 mod external;
 mod fragmentation;
 mod labels;
+mod resident;
 mod snapshot;
 mod stack_totals;
 mod tags;
 
 pub(crate) use {buffers::*, external::*, labels::*, tags::*};
-pub use {counters::*, fragmentation::*, snapshot::*};
+pub use {counters::*, fragmentation::*, resident::*, snapshot::*};

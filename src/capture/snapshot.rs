@@ -100,6 +100,7 @@ fn complete(
         handles: external(ExternalKind::Handle),
         allocated,
         longest_lives,
+        resident: None,
         sizes: Histogram::from_units(guard, buckets::SIZES.read()),
         lifetimes: Histogram::from_units(guard, buckets::LIFETIMES.read()),
         sites: Lazy::default(),

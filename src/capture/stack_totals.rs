@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::buffers::Converter;
-use crate::engine::{self, Amount, StackNode};
+use crate::engine::{self, Amount, Source, StackNode};
 use crate::model::sort_by_number;
 use crate::symbols::Stack;
 
@@ -58,12 +58,17 @@ impl StackTotals {
 
 /// Sums stacks by their innermost `depth` addresses, unless that leaves too many.
 fn fold(nodes: &[(u64, &'static StackNode)], depth: usize) -> Option<Vec<(Arc<Stack>, Amount)>> {
-    let mut sums: IndexMap<&'static [u64], Amount, FixedState> = IndexMap::default();
+    let mut sums: IndexMap<(&'static [u64], Source), Amount, FixedState> = IndexMap::default();
     for (_, node) in nodes {
-        *sums.entry(&node.addresses[..node.addresses.len().min(depth)]).or_default() += node.allocated();
+        *sums.entry((&node.addresses[..node.addresses.len().min(depth)], node.source())).or_default() +=
+            node.allocated();
         if sums.len() > MAX_DEAD {
             return None;
         }
     }
-    Some(sums.into_iter().map(|(addresses, amount)| (Arc::new(Stack::in_process(addresses)), amount)).collect())
+    Some(
+        sums.into_iter()
+            .map(|((addresses, source), amount)| (Arc::new(Stack::in_process(addresses, source)), amount))
+            .collect(),
+    )
 }

@@ -23,6 +23,7 @@ pub(super) fn measure_process(guard: &RecursionGuard, work: &mut dyn FnMut()) ->
         bytes_allocated: after.bytes_allocated - before.bytes_allocated,
         peak_bytes: after.peak_bytes_in_use.max(DISCARDED_PEAK.load(Relaxed)).saturating_sub(before.bytes_in_use),
         net_bytes: after.bytes_in_use as i64 - before.bytes_in_use as i64,
+        c: after.c.zip(before.c).map(|(after, before)| after.minus(before)),
     }
 }
 

@@ -5,6 +5,7 @@
 #[cfg(feature = "bench")]
 pub mod bench;
 mod budget;
+mod c_runtime;
 mod child;
 #[cfg(feature = "criterion")]
 pub mod criterion;

@@ -11,10 +11,11 @@ use std::collections::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
 
+use super::c_runtime;
 use super::idle::IdleWaiter;
 use super::leak::{Coverage, Leak};
 use crate::engine::{LiveBlock, RecursionGuard, this_thread};
-use crate::model::{Site, Snapshot};
+use crate::model::{Buffer, Site, Snapshot};
 use crate::symbols::Frame;
 use crate::sys::{self, Registers};
 use crate::{capture, owners, symbols};
@@ -59,7 +60,11 @@ impl Checkpoint {
 
 /// Live bytes by the counters.
 fn counted_bytes(coverage: Coverage) -> i64 {
-    if coverage == Coverage::Thread { this_thread::counts().net } else { capture::stats().bytes_in_use as i64 }
+    if coverage == Coverage::Thread {
+        this_thread::counts().all.net_bytes
+    } else {
+        capture::stats().bytes_in_use as i64
+    }
 }
 
 /// The state of one leak check.
@@ -138,14 +143,18 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// Runs the body once. All that it leaves is a leak.
+    /// Runs the body once. All that it leaves is a leak, except the C library's own blocks.
     pub(super) fn once(&mut self) -> Result<(), Leak> {
         self.run();
         if self.is_clean(true) {
             return Ok(());
         }
-        let sites = Site::by_line(self.checkpoint(false).snapshot.sites());
-        self.verdict(sites, 0..1, None)
+        let mut left = self.checkpoint(false).snapshot;
+        left.buffers = c_runtime::without_own_blocks(self.guard, left.buffers);
+        if left.buffers.iter().map(Buffer::size).sum::<u64>() <= self.plan.max_leak {
+            return Ok(());
+        }
+        self.verdict(Site::by_line(left.sites()), 0..1, None)
     }
 
     /// Turns the `sites` that grew during `runs` into a verdict. It is a leak unless there are none.

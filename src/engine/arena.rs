@@ -9,6 +9,7 @@
 
 use std::alloc::Layout;
 use std::cell::RefCell;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use allocator_api2::alloc::{AllocError, Allocator};
@@ -175,6 +176,19 @@ pub(super) fn held_bytes() -> usize {
         let list = heap.allocator().0.borrow();
         list.iter().filter(|region| region.usage != Use::SpareSegment).map(|region| region.len).sum()
     })
+}
+
+/// The addresses of the arena's regions.
+pub(super) fn ranges() -> Vec<Range<usize>, Arena> {
+    let mut ranges = Vec::new_in(Arena);
+    // The room is reserved outside the lock, with some to spare for the regions that are added meanwhile.
+    let _ = ranges.try_reserve(HEAP.with(|heap| heap.allocator().0.borrow().len()) + 16);
+    HEAP.with(|heap| {
+        for region in heap.allocator().0.borrow().iter().take(ranges.capacity()) {
+            ranges.push(region.start.addr()..region.start.addr() + region.len);
+        }
+    });
+    ranges
 }
 
 /// The arena as an allocator for the engine's collections.

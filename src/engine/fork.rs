@@ -49,8 +49,12 @@ pub(crate) fn fork_depth() -> u64 {
     DEPTH.load(Relaxed)
 }
 
-pub(super) fn register() {
-    sys::at_fork(lock_all, in_parent, in_child);
+/// Only the first call does anything.
+pub(crate) fn register_fork_handlers() {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if !IS_DONE.swap(true, SeqCst) {
+        sys::at_fork(lock_all, in_parent, in_child);
+    }
 }
 
 extern "C" fn lock_all() {

@@ -1,13 +1,15 @@
 //! The cold path: the engine's entry points for calls that need more than a counter update.
 //!
-//! Each takes an address and a size, and knows nothing of the allocator that owns the block. The caller reports
-//! an allocation after it has happened, and a free before it happens, while no other thread can have the address.
+//! Each takes an address, a size and a source, and knows nothing else of the allocator that owns the block. The caller
+//! reports an allocation after it has happened, and a free before it happens, while no other thread can have the address.
 //!
 //! This code runs inside the allocator. It never resolves symbols, formats text or calls the program's code.
+//! For a call from C, the C library may hold any of its locks, so nothing is called that takes one.
 
 use std::sync::Arc;
 
 use super::buckets::{LIFETIMES, SIZES};
+use super::counts::Source;
 use super::filter::FILTER;
 use super::label::Label;
 use super::live_block::{LiveBlock, TABLE};
@@ -15,25 +17,34 @@ use super::registry::REGISTRY;
 use super::table::Entry;
 use super::thread_state::{self, ThreadState};
 use super::totals::Event;
-use super::unwind::Boundary;
+use super::unwind::{self, Boundary};
 use super::{early, mailbox, track};
 use crate::sys;
 
 /// Accounts for a new block. `is_counted` says whether the hot path has already updated the counters.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(crate) fn on_alloc(address: usize, size: usize, is_counted: bool, boundary: Boundary) {
-    on_new_block(address, size, if is_counted { Event::Counted(size) } else { Event::Alloc(size) }, None, boundary);
+pub(crate) fn on_alloc(source: Source, address: usize, size: usize, is_counted: bool, boundary: Boundary) {
+    let event = if is_counted { Event::Counted(size) } else { Event::Alloc(size) };
+    on_new_block(source, address, size, event, None, boundary);
 }
 
 /// Counts a new block, and tracks it if it is sampled or keeps a label from before a `realloc`.
 /// This is inlined, because each frame of ours is one more step for the unwinder.
 #[cfg_attr(not(debug_assertions), inline(always))]
-fn on_new_block(address: usize, size: usize, event: Event, label: Option<Arc<Label>>, boundary: Boundary) {
+fn on_new_block(
+    source: Source,
+    address: usize,
+    size: usize,
+    event: Event,
+    label: Option<Arc<Label>>,
+    boundary: Boundary,
+) {
     let slot = thread_state::with(ThreadState::slot);
-    let outcome = REGISTRY.totals.record(slot, event);
+    let outcome = REGISTRY.totals.record(slot, source, event);
     let mut time = None;
     if outcome.weight.is_some() || label.is_some() {
-        let block = LiveBlock::here(size, outcome.weight.unwrap_or(0.0), label, boundary);
+        let _unasked = (source == Source::C).then(unwind::Unasked::start);
+        let block = LiveBlock::here(source, size, outcome.weight.unwrap_or(0.0), label, boundary);
         // `forbid_allocs` reports the first block that the thread tracks.
         thread_state::with(|state| state.first.set(state.first.get().or(Some((block.stack, size)))));
         if let Some(weight) = outcome.weight {
@@ -42,7 +53,7 @@ fn on_new_block(address: usize, size: usize, event: Event, label: Option<Arc<Lab
         }
         time = Some(block.born);
         track::insert(Entry { address, epoch: TABLE.epoch(), value: block });
-    } else if early::note(address, size) {
+    } else if early::note(source, address, size) {
         // The process's first few blocks are noted for retainers scans, so the next call must come here too.
         slot.cold.with(|_| slot.force_cold_path());
     }
@@ -52,7 +63,11 @@ fn on_new_block(address: usize, size: usize, event: Event, label: Option<Arc<Lab
         TABLE.raise_peak(outcome.total.min(REGISTRY.totals.total()), time.unwrap_or_else(sys::now));
     }
     if mailbox::has_request() {
-        answer_mailbox();
+        match source {
+            Source::Rust => answer_mailbox(),
+            // Starting a thread takes the C library's locks, so the request waits for a call from Rust.
+            Source::C => slot.cold.with(|_| slot.force_cold_path()),
+        }
     }
 }
 
@@ -66,15 +81,16 @@ fn answer_mailbox() {
 }
 
 /// Accounts for a block that is about to be freed.
-pub(crate) fn on_free(address: usize, size: usize) {
+pub(crate) fn on_free(source: Source, address: usize, size: usize) {
     let entry = FILTER.may_be_tracked(address).then(|| TABLE.remove(address, track::count_dropped)).flatten();
     if let Some(entry) = &entry {
         record_lifetime(&entry.value);
     }
-    if !thread_state::hot_slot().try_count_free(size) {
-        let slot = thread_state::with(ThreadState::slot);
-        REGISTRY.totals.record(slot, Event::Free(size));
-        if entry.is_none() && early::forget(address) {
+    if !thread_state::hot_slot().try_count_free(source, size) {
+        let slot = thread_state::with(|state| if source == Source::C { state.slot_for_c_free() } else { state.slot() });
+        REGISTRY.totals.record(slot, source, Event::Free(size));
+        // A request that waits needs the next allocation to take the cold path.
+        if entry.is_none() && early::forget(address) || mailbox::has_request() {
             slot.cold.with(|_| slot.force_cold_path());
         }
     }
@@ -103,7 +119,8 @@ impl Realloc {
     }
 
     /// Accounts for the result. An `address` of zero means that the call failed, and the old block stays.
-    pub(crate) fn end(self, address: usize, size: usize, boundary: Boundary) {
+    #[inline]
+    pub(crate) fn end(self, source: Source, address: usize, size: usize, boundary: Boundary) {
         if address == 0 {
             self.entry.map(track::insert);
             return;
@@ -118,6 +135,6 @@ impl Realloc {
             record_lifetime(&entry.value);
             entry.value.label
         });
-        on_new_block(address, size, Event::Realloc { old: self.size, new: size }, label, boundary);
+        on_new_block(source, address, size, Event::Realloc { old: self.size, new: size }, label, boundary);
     }
 }

@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::{self, Arena};
 use super::buckets::{LIFETIMES, SIZES};
+use super::counts::Counts;
 use super::filter::FILTER;
 use super::guard::RecursionGuard;
 use super::live_block::TABLE;
 use super::registry::REGISTRY;
-use super::slot::{Counts, ThreadAddresses};
+use super::slot::ThreadAddresses;
 use super::totals::Reading;
 use super::{early, unwind};
 use crate::sys::{self, ThreadName};
@@ -77,6 +78,11 @@ pub(crate) fn internal_statics() -> [Range<usize>; 5] {
         start..start + size_of::<T>()
     }
     [range(&FILTER), range(&TABLE), range(&SIZES), range(&LIFETIMES), range(&early::BLOCKS)]
+}
+
+/// The addresses of the memory that heaptally holds for itself.
+pub(crate) fn internal_ranges(_: &RecursionGuard) -> impl Iterator<Item = Range<usize>> {
+    arena::ranges().into_iter().chain(internal_statics())
 }
 
 /// The memory that heaptally holds for itself.

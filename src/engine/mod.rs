@@ -8,13 +8,17 @@
 mod amount;
 mod arena;
 pub(crate) mod buckets;
+mod counts;
 pub(crate) mod early;
+mod epitaph;
 mod filter;
 mod fork;
 mod guard;
 pub(crate) mod hooks;
 mod inspect;
 mod internal;
+#[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
+pub(crate) mod internal_c;
 mod label;
 mod live_block;
 mod lock;
@@ -36,15 +40,18 @@ mod words;
 
 pub(crate) use amount::{Amount, Sum};
 pub(crate) use arena::is_internal;
+pub(crate) use counts::Counts;
+pub use counts::{Counters, Source};
+pub(crate) use epitaph::Epitaph;
 pub(crate) use filter::FILTER;
-pub(crate) use fork::{between_forks, fork_depth, without_fork, without_fork_briefly};
+pub(crate) use fork::{between_forks, fork_depth, register_fork_handlers, without_fork, without_fork_briefly};
 pub(crate) use guard::{GuardedMutex, Lazy, RecursionGuard, guarded};
 pub(crate) use inspect::*;
 pub(crate) use internal::{Internal, is_guarded};
 pub(crate) use label::Label;
 pub(crate) use live_block::{Context, LiveBlock, TABLE};
 pub(crate) use registry::REGISTRY;
-pub(crate) use slot::{Counts, ThreadAddresses};
+pub(crate) use slot::ThreadAddresses;
 pub(crate) use stacks::{StackNode, for_each_stack};
 pub(crate) use table::{Entry, Peak};
 pub(crate) use thread_state::hot_slot;
@@ -58,5 +65,5 @@ pub(crate) fn prepare() {
     crate::sys::pin_this_library();
     crate::sys::keep_sparse(&FILTER);
     unwind::prepare();
-    fork::register();
+    register_fork_handlers();
 }

@@ -13,8 +13,9 @@ use allocator_api2::boxed::Box;
 use allocator_api2::vec::Vec;
 
 use super::arena::Arena;
+use super::counts::Counts;
 use super::lock::Lock;
-use super::slot::{Counts, Slot};
+use super::slot::Slot;
 use super::sync::{const_fn, global};
 use super::totals::{Reading, SharedTotals};
 

@@ -8,45 +8,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::counts::{Counters, Counts, Source};
 use super::lock::Lock;
 use super::sampler::Sampler;
 use super::sync::{AtomicI64, AtomicU64, AtomicUsize, const_fn};
 
-/// The counters of one thread or the sum of several.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Counts {
-    pub(crate) allocs: u64,
-    pub(crate) frees: u64,
-    pub(crate) reallocs: u64,
-    pub(crate) allocated: u64,
-    /// Bytes allocated less bytes freed. Negative for a thread that frees
-    /// what others allocate.
-    pub(crate) net: i64,
-}
-
-impl Counts {
-    pub(crate) const ZERO: Self = Self { allocs: 0, frees: 0, reallocs: 0, allocated: 0, net: 0 };
-
-    pub(crate) fn add(&mut self, other: Self) {
-        self.allocs = self.allocs.wrapping_add(other.allocs);
-        self.frees = self.frees.wrapping_add(other.frees);
-        self.reallocs = self.reallocs.wrapping_add(other.reallocs);
-        self.allocated = self.allocated.wrapping_add(other.allocated);
-        self.net = self.net.wrapping_add(other.net);
-    }
-
-    pub(crate) fn since(self, earlier: Self) -> Self {
-        Self {
-            allocs: self.allocs.wrapping_sub(earlier.allocs),
-            frees: self.frees.wrapping_sub(earlier.frees),
-            reallocs: self.reallocs.wrapping_sub(earlier.reallocs),
-            allocated: self.allocated.wrapping_sub(earlier.allocated),
-            net: self.net.wrapping_sub(earlier.net),
-        }
-    }
-}
-
-/// One thread's counters and limits. Most calls touch only the first eight fields, which fill one cache line.
+/// One thread's counters and limits. Most of Rust's calls touch only the first eight fields, which fill one cache line.
+///
+/// Rust's and C's bytes go into the same counters, so that they have one peak and one stream of samples.
 #[repr(C, align(128))]
 pub(crate) struct Slot {
     /// Allocations of this size and more take the cold path.
@@ -55,6 +24,7 @@ pub(crate) struct Slot {
     pub(super) allocated: AtomicU64,
     /// The block that takes `allocated` past this value is sampled.
     pub(super) sample_at: AtomicU64,
+    /// These two and `reallocs` count only Rust's calls.
     allocs: AtomicU64,
     frees: AtomicU64,
     /// Bytes allocated less bytes freed.
@@ -66,6 +36,11 @@ pub(crate) struct Slot {
     /// An allocation that takes `net` up to this value takes the cold path, to flush.
     pub(super) ceiling: AtomicI64,
     reallocs: AtomicU64,
+    c_allocs: AtomicU64,
+    c_frees: AtomicU64,
+    c_reallocs: AtomicU64,
+    c_allocated: AtomicU64,
+    c_freed: AtomicU64,
     pub(super) cold: Lock<ColdState>,
 }
 
@@ -116,6 +91,11 @@ impl Slot {
                 floor: AtomicI64::new(i64::MAX),
                 ceiling: AtomicI64::new(0),
                 reallocs: AtomicU64::new(0),
+                c_allocs: AtomicU64::new(0),
+                c_frees: AtomicU64::new(0),
+                c_reallocs: AtomicU64::new(0),
+                c_allocated: AtomicU64::new(0),
+                c_freed: AtomicU64::new(0),
                 cold: Lock::new(ColdState::new(0, 0)),
             }
         }
@@ -125,9 +105,9 @@ impl Slot {
     pub(super) fn reset(&self, thread: u32, seed: u64) {
         self.cold.with(|cold| {
             *cold = ColdState::new(thread, seed);
-            for counter in [&self.allocated, &self.sample_at, &self.allocs, &self.frees, &self.reallocs] {
-                counter.store(0, Relaxed);
-            }
+            let of_c = [&self.c_allocs, &self.c_frees, &self.c_reallocs, &self.c_allocated, &self.c_freed];
+            let others = [&self.allocated, &self.sample_at, &self.allocs, &self.frees, &self.reallocs];
+            [of_c, others].as_flattened().iter().for_each(|counter| counter.store(0, Relaxed));
             self.net.store(0, Relaxed);
             self.high.store(0, Relaxed);
             self.force_cold_path();
@@ -150,13 +130,22 @@ impl Slot {
     }
 
     pub(crate) fn counts(&self) -> Counts {
-        Counts {
-            frees: self.frees.load(Relaxed),
-            reallocs: self.reallocs.load(Relaxed),
-            allocs: self.allocs.load(Relaxed),
-            allocated: self.allocated.load(Relaxed),
-            net: self.net.load(Relaxed),
-        }
+        let (c_freed, c_allocated) = (self.c_freed.load(Relaxed), self.c_allocated.load(Relaxed));
+        let c = Counters {
+            num_frees: self.c_frees.load(Relaxed),
+            num_reallocs: self.c_reallocs.load(Relaxed),
+            num_allocs: self.c_allocs.load(Relaxed),
+            bytes_allocated: c_allocated,
+            net_bytes: c_allocated.wrapping_sub(c_freed) as i64,
+        };
+        let all = Counters {
+            num_frees: self.frees.load(Relaxed).wrapping_add(c.num_frees),
+            num_reallocs: self.reallocs.load(Relaxed).wrapping_add(c.num_reallocs),
+            num_allocs: self.allocs.load(Relaxed).wrapping_add(c.num_allocs),
+            bytes_allocated: self.allocated.load(Relaxed),
+            net_bytes: self.net.load(Relaxed),
+        };
+        Counts { all, c }
     }
 
     /// Whether an allocation of `size` bytes may stay on the hot path.
@@ -174,22 +163,25 @@ impl Slot {
     /// Counts an allocation. Returns true if the caller must go on to the cold path, to sample the block or to
     /// flush.
     #[inline(always)]
-    pub(crate) fn count_alloc(&self, size: usize) -> bool {
-        self.count_growth(size, size as i64)
+    pub(crate) fn count_alloc(&self, source: Source, size: usize) -> bool {
+        self.count_growth(source, size, size as i64)
     }
 
     /// Counts a `realloc`, in one step so that `net` never holds both sizes.
     /// Returns as [`count_alloc`](Self::count_alloc) does.
     #[inline(always)]
-    pub(crate) fn count_realloc(&self, old: usize, new: usize) -> bool {
-        bump(&self.frees);
-        bump(&self.reallocs);
-        self.count_growth(new, (new as i64).wrapping_sub(old as i64))
+    pub(crate) fn count_realloc(&self, source: Source, old: usize, new: usize) -> bool {
+        self.count_freed_block(source, old);
+        add(if source == Source::C { &self.c_reallocs } else { &self.reallocs }, 1);
+        self.count_growth(source, new, (new as i64).wrapping_sub(old as i64))
     }
 
     #[inline(always)]
-    fn count_growth(&self, size: usize, change: i64) -> bool {
-        bump(&self.allocs);
+    fn count_growth(&self, source: Source, size: usize, change: i64) -> bool {
+        match source {
+            Source::Rust => add(&self.allocs, 1),
+            Source::C => _ = (add(&self.c_allocs, 1), add(&self.c_allocated, size as u64)),
+        }
         let allocated = self.allocated.load(Relaxed).wrapping_add(size as u64);
         self.allocated.store(allocated, Relaxed);
         let net = self.net.load(Relaxed).wrapping_add(change);
@@ -212,25 +204,34 @@ impl Slot {
 
     /// Counts a free and returns true, unless it must take the cold path.
     #[inline(always)]
-    pub(crate) fn try_count_free(&self, size: usize) -> bool {
+    pub(crate) fn try_count_free(&self, source: Source, size: usize) -> bool {
         let net = self.net.load(Relaxed).wrapping_sub(size as i64);
         if net <= self.floor.load(Relaxed) {
             return false;
         }
         self.net.store(net, Relaxed);
-        bump(&self.frees);
+        self.count_freed_block(source, size);
         true
     }
 
     /// Counts a free on the cold path.
     #[inline]
-    pub(super) fn count_free(&self, size: usize) {
+    pub(super) fn count_free(&self, source: Source, size: usize) {
         self.net.store(self.net.load(Relaxed).wrapping_sub(size as i64), Relaxed);
-        bump(&self.frees);
+        self.count_freed_block(source, size);
+    }
+
+    /// Counts a free in all but `net`.
+    #[inline(always)]
+    fn count_freed_block(&self, source: Source, size: usize) {
+        match source {
+            Source::Rust => add(&self.frees, 1),
+            Source::C => _ = (add(&self.c_frees, 1), add(&self.c_freed, size as u64)),
+        }
     }
 }
 
 #[inline(always)]
-fn bump(counter: &AtomicU64) {
-    counter.store(counter.load(Relaxed).wrapping_add(1), Relaxed);
+fn add(counter: &AtomicU64, amount: u64) {
+    counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
 }

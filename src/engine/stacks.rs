@@ -6,13 +6,14 @@
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use allocator_api2::boxed::Box;
 use allocator_api2::vec::Vec;
 
 use super::amount::Amount;
 use super::arena::Arena;
+use super::counts::Source;
 
 /// When stacks take up this much, further ones share [`UNKNOWN`].
 const MAX_BYTES: usize = 256 << 20;
@@ -22,8 +23,8 @@ const ROOT_BITS: u32 = 10;
 static ROOTS: [AtomicPtr<StackNode>; 1 << ROOT_BITS] = [const { AtomicPtr::new(ptr::null_mut()) }; 1 << ROOT_BITS];
 static BYTES_USED: AtomicUsize = AtomicUsize::new(0);
 
-/// Stands in for the stacks that there was no room for.
-pub(super) static UNKNOWN: StackNode = StackNode::new(0);
+/// Stands in for the stacks that there was no room for, by source.
+pub(super) static UNKNOWN: [StackNode; 2] = [const { StackNode::new(0) }; 2];
 
 pub(crate) struct StackNode {
     hash: u64,
@@ -35,6 +36,8 @@ pub(crate) struct StackNode {
     /// known.
     #[allow(dead_code, reason = "the portable unwinder has no use for it")]
     pub(super) offsets: &'static [u16],
+    /// Whether the stack ends in a call to `malloc`. It is set before the stack's first block is counted.
+    is_c: AtomicBool,
     exact_blocks: AtomicU64,
     exact_bytes: AtomicU64,
     /// The total of the sampled blocks, as `Amount::to_array` in `f64` bits.
@@ -50,11 +53,21 @@ impl StackNode {
             children: [const { AtomicPtr::new(ptr::null_mut()) }; 4],
             addresses: &[],
             offsets: &[],
+            is_c: AtomicBool::new(false),
             exact_blocks: AtomicU64::new(0),
             exact_bytes: AtomicU64::new(0),
             sampled: [const { AtomicU64::new(0) }; 4],
             longest_life: AtomicU64::new(0),
         }
+    }
+
+    #[inline]
+    pub(super) fn mark_as_c(&self) {
+        self.is_c.store(true, Relaxed);
+    }
+
+    pub(crate) fn source(&self) -> Source {
+        if self.is_c.load(Relaxed) { Source::C } else { Source::Rust }
     }
 
     #[inline]
@@ -139,7 +152,7 @@ fn copy_to_arena<T: Copy>(items: &[T]) -> Option<&'static [T]> {
 
 /// Visits every stack. Allocates.
 pub(crate) fn for_each_stack(mut visit: impl FnMut(&'static StackNode)) {
-    let mut pending: std::vec::Vec<&'static StackNode> = ROOTS.iter().filter_map(follow).chain([&UNKNOWN]).collect();
+    let mut pending: std::vec::Vec<&'static StackNode> = ROOTS.iter().filter_map(follow).chain(&UNKNOWN).collect();
     while let Some(node) = pending.pop() {
         visit(node);
         pending.extend(node.children.iter().filter_map(follow));

@@ -68,6 +68,6 @@ pub(super) fn back_off(attempt: u32) {
     match attempt {
         0..64 => std::hint::spin_loop(),
         64..80 => std::thread::yield_now(),
-        _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+        _ => crate::sys::nap(),
     }
 }

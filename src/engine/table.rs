@@ -309,6 +309,11 @@ impl<T: Clone, F: Deref<Target = Filter>> Table<T, F> {
         }
     }
 
+    /// Shows `inspect` each live entry at least once, and copies none. It runs under a lock, and must not allocate.
+    pub(crate) fn inspect_live(&self, inspect: &dyn Fn(&Entry<T>)) {
+        self.for_each_live_where(|entry| (inspect(entry), false).1, |_| {});
+    }
+
     /// As `for_each_live`, for the entries that were live at the peak.
     pub(crate) fn for_each_at_peak(&self, mut visit: impl FnMut(Entry<T>, &Peak)) -> Peak {
         let peak = self.peak.with(|peak| {

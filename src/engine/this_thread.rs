@@ -1,8 +1,9 @@
 //! Reads and changes the calling thread's state, for scopes and leak checks.
 
+use super::counts::Counts;
 use super::live_block::Context;
 use super::registry::REGISTRY;
-use super::slot::{Counts, ThreadAddresses};
+use super::slot::ThreadAddresses;
 use super::stacks::StackNode;
 use super::thread_state::{self, ThreadState};
 

@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 
+use super::epitaph::Epitaph;
 use super::live_block::Context;
 use super::mailbox;
 use super::registry::REGISTRY;
@@ -20,7 +21,8 @@ const _: () = assert!(size_of::<Slot>() <= 256 && std::mem::offset_of!(Slot, cei
 
 #[derive(Clone, Copy)]
 enum Stage {
-    New,
+    /// The thread has no slot yet, and has freed this many of C's blocks.
+    New(u16),
     Running(&'static Slot),
     /// The thread is exiting or could not get a slot, and counts on the shared slot.
     Sharing,
@@ -45,7 +47,7 @@ thread_local! {
     static STATE: ThreadState = const {
         ThreadState {
             hot: Cell::new(&ALWAYS_COLD),
-            stage: Cell::new(Stage::New),
+            stage: Cell::new(Stage::New(0)),
             guarded: Cell::new(false),
             internal_bytes: Cell::new(0),
             id: Cell::new(0),
@@ -94,13 +96,21 @@ impl ThreadState {
         match self.stage.get() {
             Stage::Running(slot) => slot,
             Stage::Sharing => &REGISTRY.shared,
-            Stage::New => self.claim(),
+            Stage::New(_) => self.claim(),
         }
+    }
+
+    /// The C library frees blocks on a thread whose exit hooks have all run. A slot that the thread claimed then would
+    /// never be given back, so a thread that has only freed gets none at first.
+    pub(super) fn slot_for_c_free(&self) -> &'static Slot {
+        let Stage::New(frees @ ..256) = self.stage.get() else { return self.slot() };
+        self.stage.set(Stage::New(frees + 1));
+        &REGISTRY.shared
     }
 
     #[cold]
     fn claim(&self) -> &'static Slot {
-        // The C library may call `malloc` below, and a program may route `malloc` to the global allocator.
+        // The C library may call `malloc` below, which can lead back here.
         self.stage.set(Stage::Sharing);
         let was_guarded = self.set_guarded(true);
         self.id.set(sys::thread_id());
@@ -142,7 +152,9 @@ fn release() {
     with(|state| {
         if let Stage::Running(slot) = state.stage.replace(Stage::Sharing) {
             state.hot.set(&ALWAYS_COLD);
-            REGISTRY.release(slot, sys::current_thread_name());
+            let name = sys::current_thread_name();
+            Epitaph::write(name);
+            REGISTRY.release(slot, name);
         }
     });
 }

@@ -18,8 +18,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::counts::{Counts, Source};
 use super::sampler::{ALL, DEFAULT_RATE, LARGE};
-use super::slot::{ColdState, Counts, Slot};
+use super::slot::{ColdState, Slot};
 use super::sync::{AtomicI64, AtomicU64, AtomicUsize, const_fn};
 
 /// How far a thread's net bytes may drift before it flushes.
@@ -95,7 +96,7 @@ impl SharedTotals {
     /// Does the cold path's accounting for one call: counts it, decides whether to track the block, flushes the
     /// slot, and sets its limits.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn record(&self, slot: &Slot, event: Event) -> Outcome {
+    pub(super) fn record(&self, slot: &Slot, source: Source, event: Event) -> Outcome {
         slot.cold.with(
             #[cfg_attr(not(debug_assertions), inline(always))]
             |cold| {
@@ -111,16 +112,16 @@ impl SharedTotals {
                 }
                 let size = match event {
                     Event::Alloc(size) => {
-                        slot.count_alloc(size);
+                        slot.count_alloc(source, size);
                         Some(size)
                     }
                     Event::Realloc { old, new } => {
-                        slot.count_realloc(old, new);
+                        slot.count_realloc(source, old, new);
                         Some(new)
                     }
                     Event::Counted(size) => Some(size),
                     Event::Free(size) => {
-                        slot.count_free(size);
+                        slot.count_free(source, size);
                         None
                     }
                 };
@@ -220,8 +221,9 @@ impl SharedTotals {
             slot.cold.with(|cold| {
                 let own = slot.counts();
                 let bounded = |level: i64| level.wrapping_sub(cold.flushed).clamp(-MAX_DRIFT, MAX_DRIFT);
-                in_use += bounded(own.net);
-                spike = spike.max(bounded(Self::high(slot, cold, own.net)) - bounded(own.net));
+                let net = own.all.net_bytes;
+                in_use += bounded(net);
+                spike = spike.max(bounded(Self::high(slot, cold, net)) - bounded(net));
                 overtaken |= self.total.0.load(Relaxed) != total;
                 counts.add(own);
             });

@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Mutex;
 
+use crate::model::Resident;
 use crate::{allocator, capture, engine, sys};
 
 /// How many values a label takes in the life of a process, and how many bytes each may have.
@@ -88,6 +89,8 @@ pub fn write(writer: impl Write, dialect: Dialect) -> io::Result<()> {
             DEVICE.series(totals.map(|total| (total.device.as_str(), total.bytes as f64)))
         };
         let by_tag = TAG.series(tags.iter().map(|tag| (&*tag.name, tag.live_bytes.value)));
+        let parts = capture::resident_parts(guard, false).into_iter();
+        let by_part = |it: Resident| it.parts().map(|(name, bytes)| (format!("{{part=\"{name}\"}}"), bytes as f64));
         let families = [
             ("live_bytes", "Bytes allocated and not yet freed.", one(stats.bytes_in_use)),
             ("live_blocks", "Blocks allocated and not yet freed.", one(stats.blocks_in_use)),
@@ -104,6 +107,10 @@ pub fn write(writer: impl Write, dialect: Dialect) -> io::Result<()> {
                 known(heap.and_then(|it| it.held_resident_bytes)),
             ),
             ("resident_bytes", "The resident size of the process.", known(sys::resident().map(|size| size.total))),
+            ("resident_part_bytes", "The resident size in parts.", parts.flat_map(by_part).collect()),
+            ("c_live_bytes", "C's share of the live bytes.", known(stats.c_bytes())),
+            ("c_allocations_total", "C's share of the allocations.", known(stats.c.map(|c| c.num_allocs))),
+            ("c_allocated_bytes_total", "C's share of the bytes allocated.", known(stats.c.map(|c| c.bytes_allocated))),
             ("own_bytes", "Bytes that heaptally holds for itself.", one(overhead.own_bytes + overhead.symbol_bytes)),
             ("dropped_blocks_total", "Blocks that heaptally had no memory to track.", one(overhead.dropped_blocks)),
             ("tag_live_bytes", "Estimated live bytes by tag.", by_tag),

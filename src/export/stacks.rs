@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::RecursionGuard;
+use crate::engine::{RecursionGuard, Source};
 use crate::error::error_type;
 use crate::symbols::{Call, Program, Stack, SymbolStore};
 
@@ -31,6 +31,7 @@ impl<'a> StackReader<'a> {
     /// `call` gives the file's call for one of the `ids`.
     pub(super) fn stack<'c>(
         &mut self,
+        source: Source,
         ids: &[u64],
         call: impl Fn(u64) -> Option<&'c Call>,
     ) -> Result<Arc<Stack>, StackError> {
@@ -42,7 +43,7 @@ impl<'a> StackReader<'a> {
         if self.frames > MAX_FRAMES {
             Err(StackError::TooManyFrames)
         } else {
-            Ok(self.symbols.stack(&self.program, &calls))
+            Ok(self.symbols.stack(&self.program, source, &calls))
         }
     }
 }

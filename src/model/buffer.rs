@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::TensorInfo;
-use crate::engine::Amount;
+use crate::engine::{Amount, Source};
 use crate::symbols::{Frame, Stack};
 
 /// A tracked block that was live when its snapshot was taken.
@@ -54,6 +54,11 @@ impl Buffer {
     /// The [tag](crate::tag) that it was allocated under.
     pub fn tag(&self) -> Option<&str> {
         self.tag.as_deref()
+    }
+
+    /// Whether Rust or C allocated it.
+    pub fn source(&self) -> Source {
+        self.stack.source
     }
 
     /// True for an [`External`](crate::tensor::External) buffer or a

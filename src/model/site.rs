@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Buffer, Estimate, TensorInfo};
-use crate::engine::Amount;
+use crate::engine::{Amount, Source};
 use crate::symbols::{Frame, Stack};
 
 /// The blocks allocated by one stack. In a [`Diff`](crate::Diff), each figure is a change.
@@ -102,6 +102,16 @@ impl Site {
     /// The function of a dependency that the user's line called, such as `Tensor::matmul`.
     pub fn operation(&self) -> Option<&Frame> {
         self.stack.operation()
+    }
+
+    /// Whether its stack ends in Rust's allocator or in `malloc`.
+    pub fn source(&self) -> Source {
+        self.stack.source
+    }
+
+    /// For a site of C's, the C or C++ function that the user's line called, directly or through a dependency.
+    pub fn c_function(&self) -> Option<&Frame> {
+        self.stack.c_function()
     }
 }
 

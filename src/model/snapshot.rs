@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{Buffer, DeviceTotal, Estimate, Histogram, Overhead, Sampling, Site, Stats, ThreadStats};
+use super::{Buffer, DeviceTotal, Estimate, Histogram, Overhead, Resident, Sampling, Site, Stats, ThreadStats};
 use crate::engine::{Amount, Lazy, guarded};
 use crate::symbols::{Program, Stack};
 
@@ -45,6 +45,7 @@ pub struct Snapshot {
     pub(crate) allocated: Vec<(Arc<Stack>, Amount)>,
     /// Each stack that has had a tracked block freed, with the longest life of one in nanoseconds.
     pub(crate) longest_lives: Vec<(Arc<Stack>, u64)>,
+    pub(crate) resident: Option<Resident>,
     pub(crate) sizes: Histogram,
     pub(crate) lifetimes: Histogram,
     pub(crate) sites: Lazy<Vec<Site>>,
@@ -120,6 +121,12 @@ impl Snapshot {
     /// What heaptally itself held when the snapshot was taken.
     pub fn overhead(&self) -> Overhead {
         self.overhead
+    }
+
+    /// The parts of resident memory. The logger's snapshots and most of the recorder's have them. Those that the program
+    /// takes itself do not, since it can call [`resident`](crate::resident).
+    pub fn resident(&self) -> Option<&Resident> {
+        self.resident.as_ref()
     }
 
     /// The sizes in bytes of all blocks ever allocated.

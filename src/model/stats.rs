@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Estimate;
-use crate::engine::sampler;
+use crate::engine::{Counters, Source, sampler};
 
-/// The process's counters. Sizes are those requested, and a `realloc` is one
-/// free and one allocation.
+/// The process's counters. Rust's sizes are those requested, and a `realloc` is one free and one allocation. Under
+/// `install!(malloc)` they include C's blocks, and [`of`](Self::of) splits them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -26,6 +26,26 @@ pub struct Stats {
     pub peak_bytes_in_use: u64,
     /// The largest single allocation so far.
     pub largest_alloc_size: u64,
+    pub(crate) c: Option<Counters>,
+}
+
+impl Stats {
+    /// The share of one source. It is `None` for C unless C's allocations are counted. To split the peak, use
+    /// [`Snapshot::only`](crate::Snapshot::only).
+    pub fn of(&self, source: Source) -> Option<Counters> {
+        let Self { num_allocs, num_frees, num_reallocs, bytes_allocated, .. } = *self;
+        let net_bytes = self.bytes_in_use as i64;
+        Counters { num_allocs, num_frees, num_reallocs, bytes_allocated, net_bytes }.share(self.c, source)
+    }
+
+    pub(crate) fn rust(&self) -> Counters {
+        self.of(Source::Rust).unwrap_or_default()
+    }
+
+    /// C's bytes in use, if they are counted.
+    pub(crate) fn c_bytes(&self) -> Option<u64> {
+        self.c.map(|c| c.net_bytes.max(0) as u64)
+    }
 }
 
 /// Which blocks are tracked, that is, remembered with their stack and age.
@@ -69,6 +89,8 @@ pub struct ThreadStats {
     pub bytes_allocated: u64,
     /// Those bytes less the bytes that it freed. Negative for a consumer.
     pub net_bytes: i64,
+    /// C's share of these figures, if C's allocations are counted.
+    pub c: Option<Counters>,
 }
 
 /// What heaptally costs in memory, and what it had no memory for.

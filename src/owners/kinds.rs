@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::found::{Field, Holder};
+use crate::engine::Source;
 use crate::model::{Site, number};
 use crate::symbols::{Frame, Origin, with_slashes};
 
@@ -46,6 +47,10 @@ pub(super) fn classify(sites: Vec<Site>, block_kinds: &mut [u32]) -> Vec<Kind> {
         let name = match (example.tensors.first(), example.operation().and_then(Frame::callee_name)) {
             _ if is_thread_name => "thread name".to_owned(),
             (Some(tensor), _) => format!("tensor {:?}", tensor.name()),
+            _ if example.source() == Source::C => match example.c_function().and_then(Frame::function) {
+                Some(function) => format!("C block in {function}"),
+                None => "C block".to_owned(),
+            },
             (None, Some(operation)) => format!("{} in {operation}", container.as_deref().unwrap_or("block")),
             (None, None) => container.unwrap_or_else(|| "block".to_owned()),
         };

@@ -6,12 +6,10 @@ use std::ops::Range;
 use super::error::ScanError;
 use super::threads::Threads;
 use crate::engine::{self, RecursionGuard, ThreadAddresses, this_thread};
-use crate::sys::{self, ModuleData, Registers, ThreadState};
+use crate::sys::{self, CONTROL_BLOCK_BYTES, ModuleData, Registers, ThreadState};
 
 /// How much of a thread's stack to read when its stack pointer is not known.
 const RUNNING_STACK_BYTES: usize = 512 << 10;
-/// More than the size of the C library's thread control block, which holds the values of the first pthread keys.
-const CONTROL_BLOCK_BYTES: usize = 2304;
 
 #[derive(Default)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]

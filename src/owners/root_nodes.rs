@@ -7,6 +7,7 @@ use super::blocks::Blocks;
 use super::found::Holder;
 use super::graph::{Graph, NONE, Node};
 use super::roots::{Root, Strength};
+use crate::engine::Source;
 
 /// The meaning of a node that is not a block.
 pub(super) enum RootNode {
@@ -63,8 +64,11 @@ pub(super) fn add(graph: &mut Graph, mut roots: Vec<Root>, blocks: &Blocks, is_r
     graph.breadth_first(&unknown, &mut seen, &mut |_, _| {});
     let (mut forgotten, mut cycles) = (Vec::new(), IndexMap::<Vec<u32>, Vec<Node>>::new());
     for (entry, cycle) in unreached(graph, blocks, &mut seen) {
+        // C code can keep a pointer where the scan does not look, as in a mapping of its own.
+        let is_lost =
+            is_reliable && blocks.kinds[blocks.kind_of[entry as usize] as usize].example.source() == Source::Rust;
         // A list or a tree whose nodes point back is no reference cycle.
-        match (is_reliable, cycle.iter().any(|&kind| blocks.kinds[kind as usize].may_be_refcounted)) {
+        match (is_lost, cycle.iter().any(|&kind| blocks.kinds[kind as usize].may_be_refcounted)) {
             (false, _) => unknown.push(entry),
             (true, false) => forgotten.push(entry),
             (true, true) => cycles.entry(cycle).or_default().push(entry),

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::places;
-use crate::engine::{self, REGISTRY, guarded, quarantine, this_thread};
+use crate::engine::{self, REGISTRY, Source, guarded, quarantine, this_thread};
 use crate::{allocator, capture, sys};
 
 static TRACKING: AtomicBool = AtomicBool::new(false);
@@ -35,10 +35,10 @@ pub fn track_retainers() {
                 quarantine::start(allocator, quarantine::Roots { statics, thread_locals });
             }
             REGISTRY.force_all(true);
-            let (stats, mut tracked) = (capture::stats(), 0);
-            engine::TABLE.for_each_live(|_| tracked += 1);
+            let (stats, mut tracked) = (capture::stats().rust(), 0);
+            engine::TABLE.for_each_live(|entry| tracked += u64::from(entry.value.stack.source() == Source::Rust));
             let has_unlisted_blocks = stats.num_allocs > engine::early::ranges().count() as u64;
-            BEGAN_LATE.store(has_unlisted_blocks && stats.blocks_in_use > tracked, Ordering::Relaxed);
+            BEGAN_LATE.store(has_unlisted_blocks && stats.live_blocks() > tracked, Ordering::Relaxed);
             TRACKING.store(true, Ordering::Relaxed);
         });
     });

@@ -54,14 +54,14 @@ pub fn forbid_allocs<T>(work: impl FnOnce() -> T) -> T {
         let value = in_place(work);
         let first = this_thread::replace_first(None);
         this_thread::replace_first(first);
-        (value, this_thread::counts().since(before), first)
+        (value, this_thread::counts().since(before).all, first)
     };
     let Some((stack, size)) = first else { return value };
     let explain = |out: &mut Lines, _| {
-        let (allocations, bytes) = (Count(counts.allocs, "allocation"), Bytes(counts.allocated));
+        let (allocations, bytes) = (Count(counts.num_allocs, "allocation"), Bytes(counts.bytes_allocated));
         writeln!(out, "{allocations} of {bytes} in all, where none is allowed");
         writeln!(out, "\n  the first, of {}:", Bytes(size as u64));
-        out.source_and_stack(&Stack::in_process(stack.addresses));
+        out.source_and_stack(&Stack::in_process(stack.addresses, stack.source()));
     };
     panic!("{}", std::fmt::from_fn(|f| text::show(f, explain)));
 }

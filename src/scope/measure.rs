@@ -10,7 +10,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::common::{assert_installed, in_place};
-use crate::engine::{Counts, guarded, this_thread};
+use crate::capture;
+use crate::engine::{Counters, Counts, guarded, this_thread};
 
 /// What a piece of code allocated. All of it is exact, in every sampling mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub struct Usage {
     pub peak_bytes: u64,
     /// Bytes allocated less bytes freed.
     pub net_bytes: i64,
+    /// C's share of these figures, if C's allocations are counted.
+    pub c: Option<Counters>,
 }
 
 impl Usage {
@@ -37,6 +40,7 @@ impl Usage {
             bytes_allocated: self.bytes_allocated + next.bytes_allocated,
             peak_bytes: self.peak_bytes.max(next.peak_bytes.saturating_add_signed(self.net_bytes)),
             net_bytes: self.net_bytes + next.net_bytes,
+            c: next.c.map(|c| c.plus(self.c.unwrap_or_default())),
         }
     }
 }
@@ -90,7 +94,7 @@ impl Scope {
     pub fn start() -> Self {
         assert_installed();
         read(|highs, start| {
-            highs.push(Some(start.net));
+            highs.push(Some(start.all.net_bytes));
             Self { start, index: highs.len() - 1, on_this_thread: PhantomData }
         })
     }
@@ -99,13 +103,14 @@ impl Scope {
     pub fn usage(&self) -> Usage {
         read(|highs, now| {
             let counts = now.since(self.start);
-            let high = highs.get(self.index).or(highs.last()).copied().flatten().unwrap_or(now.net);
+            let high = highs.get(self.index).or(highs.last()).copied().flatten().unwrap_or(now.all.net_bytes);
             Usage {
-                num_allocs: counts.allocs,
-                num_frees: counts.frees,
-                bytes_allocated: counts.allocated,
-                peak_bytes: high.wrapping_sub(self.start.net).max(0) as u64,
-                net_bytes: counts.net,
+                num_allocs: counts.all.num_allocs,
+                num_frees: counts.all.num_frees,
+                bytes_allocated: counts.all.bytes_allocated,
+                peak_bytes: high.wrapping_sub(self.start.all.net_bytes).max(0) as u64,
+                net_bytes: counts.all.net_bytes,
+                c: capture::c_share(counts),
             }
         })
     }

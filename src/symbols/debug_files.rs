@@ -171,7 +171,7 @@ impl Symbolizer for DebugFiles {
 
     fn table_name(&mut self, module: Option<&Module>, address: u64) -> Option<String> {
         let Source { loader, bias, .. } = self.sources.get(module?)?.as_ref()?;
-        Some(addr2line::demangle_auto(loader.find_symbol(address.wrapping_sub(*bias))?.into(), None).into())
+        Some(demangle(loader.find_symbol(address.wrapping_sub(*bias))?))
     }
 
     fn debug_file(&mut self, module: &Module) -> Option<PathBuf> {
@@ -189,13 +189,27 @@ fn lacks_inlined_calls(loader: &Loader, address: u64, symbol: &Symbol) -> bool {
         && symbol.file.as_deref().is_some_and(|file| file.ends_with(".rs") && Some(file) != first_file())
 }
 
+/// A C++ name loses its parameters, so that it reads as Rust's do.
+fn demangle(name: &str) -> String {
+    let demangled = addr2line::demangle_auto(name.into(), None);
+    #[cfg(feature = "record")]
+    if demangled.starts_with("_Z")
+        && let Ok(symbol) = cpp_demangle::Symbol::new(name)
+        && let Ok(short) =
+            symbol.demangle_with_options(&cpp_demangle::DemangleOptions::new().no_params().no_return_type())
+    {
+        return short.trim_end_matches(['&', ' ']).trim_end_matches(" const").to_owned();
+    }
+    demangled.into()
+}
+
 fn look_up(loader: &Loader, address: u64) -> Vec<Symbol> {
     let Ok(mut frames) = loader.find_frames(address) else { return Vec::new() };
     let next = || {
         let frame = frames.next().ok()??;
         let place = frame.location.as_ref();
         Some(Symbol {
-            function: frame.function.as_ref().and_then(|name| name.demangle().ok()).map(Into::into),
+            function: frame.function.as_ref().and_then(|name| name.raw_name().ok()).map(|name| demangle(&name)),
             file: place.and_then(|place| place.file).map(Into::into),
             line: place.and_then(|place| place.line).filter(|&line| line != 0),
             missing: None,

@@ -58,6 +58,6 @@ impl<'a> StackExporter<'a> {
             None => self.unresolved.get(self.guard, stack.addresses, &mut Frame::unresolved),
             Some(resolve) => resolve(self.guard, stack.addresses),
         };
-        Stack::stored(&self.program, &Vec::from_iter(&calls))
+        Stack::stored(&self.program, stack.source, &Vec::from_iter(&calls))
     }
 }

@@ -27,7 +27,7 @@ pub enum FrameKind {
     User,
     /// A dependency, or a C library.
     Library,
-    /// The standard library, heaptally, the C library, or start-up code.
+    /// The standard library, heaptally, the runtimes of C and C++, or start-up code.
     Runtime,
 }
 
@@ -139,11 +139,26 @@ impl Frame {
         match self.0.origin {
             Origin::RootPackage | Origin::Workspace => FrameKind::User,
             Origin::Dependency => FrameKind::Library,
-            Origin::Unknown if !is_start_up && self.module().is_none_or(|it| !it.contains("/libc.")) => {
+            Origin::Unknown if !is_start_up && !self.is_in_library(&["libc.", "ld-linux", "libstdc++.", "libc++."]) => {
                 FrameKind::Library
             }
             Origin::Std | Origin::Heaptally | Origin::Unknown => FrameKind::Runtime,
         }
+    }
+
+    /// The file name of the shared library that holds the code, if one does.
+    pub(crate) fn library(&self) -> Option<&str> {
+        self.module()?.rsplit('/').next().filter(|name| name.ends_with(".so") || name.contains(".so."))
+    }
+
+    /// Whether the code is in a shared library whose file name starts in one of these ways.
+    pub(crate) fn is_in_library(&self, starts: &[&str]) -> bool {
+        self.library().is_some_and(|name| starts.iter().any(|start| name.starts_with(start)))
+    }
+
+    /// Whether the frame is known to be Rust code. Without source files, C++ in the executable looks like Rust.
+    pub(crate) fn is_rust(&self) -> bool {
+        self.file().map_or(self.library().is_none() && self.crate_name().is_some(), |file| file.ends_with(".rs"))
     }
 
     /// The text of the source line, if the file can be read here.

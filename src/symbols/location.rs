@@ -8,7 +8,7 @@ use arc_swap::ArcSwapOption;
 use super::frame::Frame;
 use super::origin::{Origin, with_slashes};
 use crate::allocator;
-use crate::engine::{RecursionGuard, guarded};
+use crate::engine::{RecursionGuard, Source, guarded};
 
 static USER_CRATES: ArcSwapOption<Vec<String>> = ArcSwapOption::const_empty();
 
@@ -49,8 +49,12 @@ impl UserCrates {
 }
 
 /// The index of the innermost frame in the user's own code.
-pub(super) fn locate(frames: &[Frame], crates: &UserCrates) -> Option<usize> {
-    let position = |wanted: &dyn Fn(&Frame) -> bool| frames.iter().position(wanted);
+pub(super) fn locate(frames: &[Frame], crates: &UserCrates, source: Source) -> Option<usize> {
+    // A namespace of C++ can have the name of one of the user's crates.
+    let may_be_rust =
+        |frame: &Frame| source == Source::Rust || frame.is_rust() || frame.function().or(frame.library()).is_none();
+    let position =
+        |wanted: &dyn Fn(&Frame) -> bool| frames.iter().position(|frame| may_be_rust(frame) && wanted(frame));
     let home = crates.home.as_deref().or_else(|| {
         let main = frames.iter().rfind(|frame| frame.function().is_some_and(|name| name.ends_with("::main")));
         main.and_then(Frame::crate_name)
@@ -66,7 +70,7 @@ pub(super) fn locate(frames: &[Frame], crates: &UserCrates) -> Option<usize> {
         .or_else(|| {
             // There is no source path or crate name to go by. Take the innermost frame in the allocator's module
             // that is not a C function.
-            let module = frames.first()?.module();
+            let module = frames.iter().find(|frame| source == Source::Rust || frame.library().is_none())?.module();
             position(&|frame| {
                 let is_c = frame.function().is_some() && frame.crate_name().is_none();
                 frame.0.origin == Origin::Unknown && frame.module() == module && !is_c

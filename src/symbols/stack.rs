@@ -9,7 +9,7 @@ use super::frame::{Call, Frame, FrameKind};
 use super::location::{self, UserCrates};
 use super::origin::{BuildPaths, Origin};
 use super::process;
-use crate::engine::Lazy;
+use crate::engine::{Lazy, Source};
 use crate::sys::Module;
 
 /// What a file says about the program that wrote it, which is needed to tell the user's frames from others.
@@ -25,6 +25,7 @@ pub(crate) struct Stack {
     pub(crate) addresses: &'static [u64],
     /// For a stack that is read from a file or about to be written: its program, and all its frames.
     pub(crate) stored: Option<(Arc<Program>, Box<[Frame]>)>,
+    pub(crate) source: Source,
     id: u64,
     resolved: Lazy<Resolved>,
 }
@@ -60,19 +61,25 @@ fn flatten<'a>(calls: impl Iterator<Item = &'a Call> + Clone) -> Box<[Frame]> {
 }
 
 impl Stack {
-    pub(crate) fn in_process(addresses: &'static [u64]) -> Self {
-        Self { addresses, stored: None, id: mix(addresses.iter().copied()), resolved: Lazy::default() }
+    pub(crate) fn in_process(addresses: &'static [u64], source: Source) -> Self {
+        Self {
+            addresses,
+            stored: None,
+            source,
+            id: mix(addresses.iter().copied()) ^ source as u64,
+            resolved: Lazy::default(),
+        }
     }
 
     /// `calls` are innermost first.
-    pub(crate) fn stored(program: &Arc<Program>, calls: &[&Call]) -> Arc<Self> {
+    pub(crate) fn stored(program: &Arc<Program>, source: Source, calls: &[&Call]) -> Arc<Self> {
         let stored = Some((program.clone(), flatten(calls.iter().copied())));
-        Arc::new(Self { stored, id: Self::id_of(calls), ..Self::in_process(&[]) })
+        Arc::new(Self { stored, id: Self::id_of(source, calls), ..Self::in_process(&[], source) })
     }
 
     /// The [`id`](Self::id) of a stored stack. It covers the frames too, since two libraries can have had one address.
-    pub(super) fn id_of(calls: &[&Call]) -> u64 {
-        mix(calls.iter().flat_map(|call| call.iter()).map(|frame| frame.0.address ^ frame.0.hash))
+    pub(super) fn id_of(source: Source, calls: &[&Call]) -> u64 {
+        mix(calls.iter().flat_map(|call| call.iter()).map(|frame| frame.0.address ^ frame.0.hash)) ^ source as u64
     }
 
     fn resolved(&self) -> &Resolved {
@@ -85,7 +92,7 @@ impl Stack {
             };
             let all = self.stored.as_ref().map_or(&frames, |(_, frames)| frames);
             let skipped = location::allocator_frames(all);
-            let (location, hash) = (location::locate(&all[skipped..], &crates), hash_of(&all[skipped..]));
+            let (location, hash) = (location::locate(&all[skipped..], &crates, self.source), hash_of(&all[skipped..]));
             Resolved { skipped, location, hash, frames }
         })
     }
@@ -147,6 +154,14 @@ impl Stack {
         self.callee().filter(|frame| frame.0.origin == Origin::Dependency)
     }
 
+    /// For a block of C's, the C or C++ function that Rust code called. If that has no name, as after a tail call in a
+    /// stripped library, it is the library's first function within it that has one.
+    pub(crate) fn c_function(&self) -> Option<&Frame> {
+        let frames = self.frames().get(..self.resolved().location?).filter(|_| self.source == Source::C)?;
+        let in_c = frames.rsplit(|frame| frame.is_rust()).find(|run| !run.is_empty())?;
+        in_c.iter().max_by_key(|frame| (frame.kind() == FrameKind::Library, frame.function().is_some()))
+    }
+
     /// For a stack with none of the user's code, the other packages that lead to its headline, innermost first.
     pub(crate) fn packages_above(&self) -> Vec<&str> {
         let frames = self.frames().iter().filter(|frame| self.location().is_none() && !frame.is_plumbing());
@@ -167,14 +182,17 @@ impl Stack {
             self.frames().iter().skip_while(|other| !std::ptr::eq(*other, frame)).cloned().collect();
         Self {
             resolved: Lazy(Resolved { hash: hash_of(&frames), frames, skipped: 0, location: Some(0) }.into()),
-            ..Self::in_process(&[])
+            ..Self::in_process(&[], self.source)
         }
     }
 
     /// The frame that stands for the stack in a listing: the user's line if there is one. Otherwise it is the
-    /// innermost frame of a dependency, then of `std`, then of any kind.
+    /// innermost frame of a dependency or a C library, then of `std`, then of any kind.
     pub(crate) fn headline(&self) -> Option<&Frame> {
-        let is_library = |frame: &&Frame| frame.0.origin == Origin::Dependency;
+        let is_library = |frame: &&Frame| match self.source {
+            Source::Rust => frame.0.origin == Origin::Dependency,
+            Source::C => frame.kind() == FrameKind::Library && frame.function().is_some(),
+        };
         let is_runtime = |frame: &&Frame| frame.short_file().is_some_and(|file| file.starts_with("library/std/"));
         let others = || self.frames().iter().find(is_library).or_else(|| self.frames().iter().find(is_runtime));
         self.location().or_else(others).or(self.frames().first())
@@ -210,6 +228,7 @@ mod tests {
         let crates = UserCrates { home: folder("app"), named: named_crates.iter().map(ToString::to_string).collect() };
         Stack::stored(
             &Arc::new(Program { paths, crates, modules: Vec::new() }),
+            Source::Rust,
             &Vec::from_iter(&Vec::from_iter(calls)),
         )
     }
@@ -248,6 +267,17 @@ mod tests {
         let frames = frames.each_ref().map(String::as_str);
         assert_eq!(stack(&frames, &[]).packages_above(), ["hyper", "hyper-util"]);
         assert!(stack(&[&frames[..], &["app::main /app/src/main.rs"]].concat(), &[]).packages_above().is_empty());
+    }
+
+    #[test]
+    fn a_stack_of_c_has_the_users_line_and_the_function_that_it_called() {
+        let frames =
+            ["operator_new new.cc", "app::Pool::take pool.cpp", "app_open api.c", "app::main /app/src/main.rs"];
+        let stack = Stack { source: Source::C, ..Arc::into_inner(stack(&frames, &[])).unwrap() };
+        assert_eq!(
+            (user_functions(&stack), stack.c_function().unwrap().function()),
+            (vec!["app::main"], Some("app_open"))
+        );
     }
 
     #[test]

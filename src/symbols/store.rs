@@ -10,6 +10,7 @@ use super::frame::Call;
 use super::origin::BuildPaths;
 use super::stack::{Program, Stack};
 use super::symbol::Symbol;
+use crate::engine::Source;
 use crate::sys::Module;
 
 /// Turns addresses into [`Frame`](crate::Frame)s, and asks its [`Symbolizer`] about each address only once.
@@ -39,15 +40,15 @@ impl<S: Symbolizer + ?Sized> SymbolStore<S> {
     }
 
     /// The stack of these calls, innermost first.
-    pub(crate) fn stack(&mut self, program: &Arc<Program>, calls: &[&Call]) -> Arc<Stack> {
-        let known = self.stacks.entry(Stack::id_of(calls)).or_default();
+    pub(crate) fn stack(&mut self, program: &Arc<Program>, source: Source, calls: &[&Call]) -> Arc<Stack> {
+        let known = self.stacks.entry(Stack::id_of(source, calls)).or_default();
         let is_alike = |stack: &Arc<Stack>| {
             stack.stored.as_ref().is_some_and(|(other, _)| {
                 other.crates == program.crates && other.modules.first() == program.modules.first()
             })
         };
         known.upgrade().filter(is_alike).unwrap_or_else(|| {
-            let stack = Stack::stored(program, calls);
+            let stack = Stack::stored(program, source, calls);
             // The frames are in the processor's cache now, and will not be later.
             stack.location();
             *known = Arc::downgrade(&stack);

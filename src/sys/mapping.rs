@@ -5,6 +5,7 @@ use std::ops::Range;
 #[cfg_attr(not(all(target_os = "linux", feature = "pprof")), allow(dead_code))]
 pub(crate) struct Mapping {
     pub(crate) range: Range<usize>,
+    pub(crate) is_readable: bool,
     pub(crate) is_writable: bool,
     pub(crate) is_executable: bool,
     pub(crate) file_offset: u64,
@@ -12,13 +13,14 @@ pub(crate) struct Mapping {
     pub(crate) name: String,
 }
 
-#[cfg_attr(not(all(target_os = "linux", feature = "mimalloc")), allow(dead_code))]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 impl Mapping {
     pub(crate) fn parse(line: &str) -> Option<Self> {
         let mut fields = line.trim_start().splitn(6, ' ');
         let ((start, end), rights, offset) = (fields.next()?.split_once('-')?, fields.next()?, fields.next()?);
         Some(Self {
             range: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
+            is_readable: rights.starts_with('r'),
             is_writable: rights.starts_with("rw"),
             is_executable: rights.contains('x'),
             file_offset: u64::from_str_radix(offset, 16).ok()?,

@@ -50,9 +50,12 @@ pub(crate) type BlockLister = unsafe fn(&mut dyn FnMut(usize, usize)) -> bool;
 /// The alignment that [`map`] promises.
 pub(crate) const PAGE: usize = 4096;
 
+/// More than the size of the C library's thread control block, which holds the values of the first pthread keys.
+pub(crate) const CONTROL_BLOCK_BYTES: usize = 2560;
+
 /// A thread's name as the operating system keeps it, padded with zeros.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct ThreadName([u8; 16]);
+pub(crate) struct ThreadName(pub(crate) [u8; 16]);
 
 impl ThreadName {
     /// The name as text, if there is one. Allocates.
@@ -80,10 +83,18 @@ pub struct Module {
 
 /// How much of the process is in physical memory.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Resident {
+pub(crate) struct ResidentSize {
     pub(crate) total: u64,
     /// The part that no file backs: heaps and stacks, but not code.
     pub(crate) anonymous: u64,
+}
+
+/// The resident bytes of a range of addresses.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PageCount {
+    /// In pages that are mapped only here.
+    pub(crate) exclusive: u64,
+    pub(crate) shared: u64,
 }
 
 /// Where a module keeps its variables.

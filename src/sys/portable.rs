@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
-use super::{Mapping, Module, ModuleData, PAGE, Registers, Resident, ThreadName, ThreadState};
+use super::{Mapping, Module, ModuleData, PAGE, PageCount, Registers, ResidentSize, ThreadName, ThreadState};
 use crate::error::error_type;
 
 error_type! { PlatformError { NotLinux => Unsupported, "only Linux is supported"; } }
@@ -49,6 +49,10 @@ pub(crate) fn thread_id() -> u32 {
     ID.get()
 }
 
+pub(crate) fn nap() {
+    std::thread::sleep(std::time::Duration::from_micros(50));
+}
+
 pub(crate) fn current_thread_name() -> ThreadName {
     ThreadName::default()
 }
@@ -82,7 +86,7 @@ pub(crate) fn at_thread_exit(hook: fn()) -> bool {
     EXIT.try_with(|exit| exit.0.set(Some(hook))).is_ok()
 }
 
-pub(crate) fn resident() -> Option<Resident> {
+pub(crate) fn resident() -> Option<ResidentSize> {
     None
 }
 
@@ -153,6 +157,35 @@ pub(crate) fn all_mappings() -> Vec<Mapping> {
 #[allow(dead_code, reason = "only some backends ask")]
 pub(crate) fn resident_within(_range: Range<usize>) -> u64 {
     0
+}
+
+/// There is no value of this type, since the platform does not tell which pages are resident.
+pub(crate) enum Pages {}
+
+impl Pages {
+    pub(crate) fn open() -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn has_pagemap(&self) -> bool {
+        match *self {}
+    }
+
+    pub(crate) fn page_size(&self) -> usize {
+        match *self {}
+    }
+
+    pub(crate) fn count(&mut self, _range: Range<usize>, _mapping_end: usize) -> PageCount {
+        match *self {}
+    }
+
+    pub(crate) fn read(&self, _address: usize, _bytes: &mut [u8]) -> bool {
+        match *self {}
+    }
+}
+
+pub(crate) fn gives_huge_pages(_is_asked: bool) -> bool {
+    false
 }
 
 impl Registers {

@@ -109,15 +109,16 @@ fn attach(tensor: &dyn Tensor, label: &Label<'_>) -> Outcome {
     }
     let mut outcome = Outcome::Empty;
     let boundary = Boundary::at(&outcome);
-    let attach_part = |guard: &RecursionGuard, part: &str, storage: Option<Storage>| match storage {
-        Some(storage) if storage.bytes == 0 => Outcome::Empty,
-        // A block that the `Tensor` impl has just allocated is in the arena. Its free would not end a label.
-        Some(storage) if !engine::is_internal(storage.address) => {
-            let label = capture::to_label(guard, label.describe(guard, part, Some(&storage)));
-            let attach = |label| engine::attach_label(guard, storage.address, storage.bytes, label, boundary);
-            if label.is_some_and(attach) { Outcome::Labelled } else { Outcome::Dropped }
+    let attach_part = |guard: &RecursionGuard, part: &str, storage: Option<Storage>| {
+        if storage.as_ref().is_some_and(|storage| storage.bytes == 0) {
+            return Outcome::Empty;
         }
-        _ => Outcome::NoStorage,
+        // A block that the `Tensor` impl has just allocated is in the arena. Its free would not end a label.
+        let storage = storage.and_then(|it| it.in_whole_block(guard)).filter(|it| !engine::is_internal(it.address));
+        let Some(storage @ Storage { source, address, bytes, .. }) = &storage else { return Outcome::NoStorage };
+        let label = capture::to_label(guard, label.describe(guard, part, Some(storage)));
+        let attach = |label| engine::attach_label(guard, *source, *address, *bytes, label, boundary);
+        if label.is_some_and(attach) { Outcome::Labelled } else { Outcome::Dropped }
     };
     guarded(|guard| tensor.parts(&mut |part, storage| outcome = outcome.max(attach_part(guard, part, storage))));
     if outcome == Outcome::NoStorage {

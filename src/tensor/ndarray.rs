@@ -30,7 +30,11 @@ impl<A, D: Dimension> Tensor for Array<A, D> {
 impl<A, D: Dimension> Tensor for ArcArray<A, D> {
     fn storage(&self) -> Option<Storage> {
         let (first, size) = (self.as_ptr(), size_of::<A>());
-        let block = if self.is_empty() || size == 0 { 0..0 } else { guarded(|it| tracked_block_at(it, first.addr()))? };
+        let block = if self.is_empty() || size == 0 {
+            0..0
+        } else {
+            guarded(|it| tracked_block_at(it, first.addr(), &|| None))?
+        };
         let len = block.len() / size.max(1);
         Some(Storage::of(first.with_addr(block.start), len, len).shape(self.shape()))
     }

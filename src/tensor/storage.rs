@@ -4,6 +4,10 @@ use std::any::type_name;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::allocator::malloc;
+use crate::capture;
+use crate::engine::{RecursionGuard, Source};
+
 /// A type that owns a heap block, and so can be [labelled](super::label).
 ///
 /// ```
@@ -45,6 +49,7 @@ pub trait Tensor {
 pub struct Storage {
     pub(super) address: usize,
     pub(super) bytes: usize,
+    pub(super) source: Source,
     /// How many elements the block holds, and the size of each.
     pub(super) len: usize,
     pub(super) element_size: usize,
@@ -61,6 +66,7 @@ impl Storage {
         Self {
             address: start.addr(),
             bytes: capacity.saturating_mul(size_of::<T>()),
+            source: Source::Rust,
             len,
             element_size: size_of::<T>(),
             shape: vec![len],
@@ -74,6 +80,39 @@ impl Storage {
     /// label on anything else never ends.
     pub fn of_block<T>(block: &[T]) -> Self {
         Self::of(block.as_ptr(), block.len(), block.len())
+    }
+
+    /// For a tensor of `len` elements that C or C++ code has allocated, such as one of `tch` or `ort`. It needs
+    /// [`install!(malloc)`](crate::install). The label ends when C frees the block.
+    ///
+    /// heaptally finds the block that `data` points into, and reads none of the elements. If the tensor is a view, or
+    /// comes from a library's own pool, the label goes on the whole block.
+    ///
+    /// ```
+    /// use heaptally::tensor::{self, Storage};
+    ///
+    /// heaptally::install!(malloc);
+    ///
+    /// # fn main() {
+    /// // SAFETY: `calloc` has no conditions.
+    /// let data = unsafe { libc::calloc(6, 4) }.cast::<f32>();
+    /// tensor::label(&Storage::of_c_data(data, 6).shape([2, 3]), "logits");
+    /// # }
+    /// ```
+    pub fn of_c_data<T>(data: *const T, len: usize) -> Self {
+        Self { source: Source::C, ..Self::of(data, len, len) }
+    }
+
+    /// Widens a storage of C's to its whole block. `None` if it is in no counted block.
+    pub(super) fn in_whole_block(self, guard: &RecursionGuard) -> Option<Self> {
+        if self.source == Source::Rust {
+            return Some(self);
+        }
+        let untracked = || Some(self.address..self.address + malloc::block_size_at(self.address, self.bytes)?);
+        let block = capture::tracked_block_at(guard, self.address, &untracked).filter(|_| malloc::is_counted())?;
+        // The few bytes that an allocator adds make no view.
+        let len = if block.len() / 2 > self.bytes + 256 { block.len() / self.element_size } else { self.len };
+        Some(Self { address: block.start, bytes: block.len(), len, ..self })
     }
 
     /// Sets the shape.
@@ -98,6 +137,21 @@ impl Storage {
     #[must_use]
     pub fn device(self, device: &str) -> Self {
         Self { device: device.to_owned(), ..self }
+    }
+}
+
+impl Tensor for Storage {
+    fn storage(&self) -> Option<Storage> {
+        Some(self.clone())
+    }
+
+    fn why_no_storage(&self) -> &'static str {
+        match malloc::is_counted() {
+            true => {
+                "its data is in no block of `malloc`, or is a view of a small one. For a GPU's memory, use `External`"
+            }
+            false => "C's allocations are not counted. Write `heaptally::install!(malloc);`",
+        }
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use super::{Bytes, Count, Escaped, EstimatedBytes, show};
-use crate::model::{Site, TensorInfo};
-use crate::symbols::Frame;
+use super::{Bytes, Count, Escaped, EstimatedBytes, Lines, show};
+use crate::engine::{Amount, Source};
+use crate::model::{Buffer, Site, Snapshot, TensorInfo};
+use crate::symbols::{Frame, Stack};
 
 /// What a site holds: `2.0 MiB in 4 blocks  kv_cache f32[512, 256]`. Format it with `{:+}` to sign growth.
 pub struct Holding<'a>(pub &'a Site);
@@ -42,6 +43,20 @@ impl Display for TensorLabels<'_> {
     }
 }
 
+/// C's share of a snapshot's live bytes, such as ` (2.0 MiB in C)`. It is empty unless C's allocations were counted.
+pub struct InC<'a>(pub &'a Snapshot);
+
+impl Display for InC<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some(bytes) = self.0.stats.c_bytes() else { return Ok(()) };
+        if !self.0.at_peak {
+            return write!(f, " ({} in C)", Bytes(bytes));
+        }
+        let of_c: Amount = self.0.buffers.iter().filter(|it| it.source() == Source::C).map(Buffer::amount).sum();
+        write!(f, " ({} in C)", EstimatedBytes(of_c.bytes.estimate().at_most(self.0.bytes_in_use)))
+    }
+}
+
 /// How many packages are named for a site that has none of the user's code.
 const MAX_PACKAGES: usize = 3;
 
@@ -50,17 +65,40 @@ pub struct SiteLocation<'a>(pub &'a Site);
 
 impl Display for SiteLocation<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        show(f, |out, _| match (self.0.headline(), self.0.operation().and_then(Frame::callee_name)) {
-            (Some(frame), _) if self.0.seen_at_label => write!(out, "labelled at {frame}"),
-            (Some(frame), Some(operation)) => write!(out, "at {frame}, in {}", Escaped(&operation)),
-            (Some(frame), None) => {
-                write!(out, "at {frame}");
-                for (index, package) in self.0.stack.packages_above().into_iter().take(MAX_PACKAGES).enumerate() {
-                    write!(out, "{}{}", if index == 0 { ", called by " } else { " ← " }, Escaped(package));
-                }
+        show(f, |out, _| {
+            let Some(frame) = self.0.headline() else { return write!(out, "with no stack") };
+            if self.0.seen_at_label {
+                return write!(out, "labelled at {frame}");
             }
-            (None, _) => write!(out, "with no stack"),
+            write!(out, "at {frame}");
+            out.library_of(frame);
+            self.0.operation().and_then(Frame::callee_name).inspect(|name| write!(out, ", in {}", Escaped(name)));
+            for (index, package) in self.0.stack.packages_above().into_iter().take(MAX_PACKAGES).enumerate() {
+                write!(out, "{}{}", if index == 0 { ", called by " } else { " ← " }, Escaped(package));
+            }
+            if self.0.source() == Source::C && self.0.location().is_some() {
+                write!(out, ", ");
+                out.c_function(&self.0.stack);
+            }
         })
+    }
+}
+
+impl Lines {
+    /// Adds `in sqlite3_open of libsqlite3.so.0`, for a stack of C's that has the user's line.
+    pub(super) fn c_function(&mut self, stack: &Stack) {
+        let Some(frame) = stack.c_function() else { return write!(self, "in malloc") };
+        match frame.function() {
+            Some(name) => write!(self, "in {}", Escaped(name)),
+            None => write!(self, "in {frame}"),
+        }
+        self.library_of(frame);
+    }
+
+    /// A frame with no name has its library in its own text.
+    fn library_of(&mut self, frame: &Frame) {
+        let library = frame.library().filter(|_| frame.function().is_some() && !frame.is_rust());
+        library.inspect(|library| write!(self, " of {}", Escaped(library)));
     }
 }
 

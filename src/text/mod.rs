@@ -17,15 +17,17 @@ mod outline;
 #[cfg(feature = "record")]
 mod owners;
 mod report;
+mod resident;
 mod rows;
 mod units;
 mod values;
 mod verdict;
 
 pub(crate) use holding::TensorLabels;
-pub use holding::{Holding, SiteLocation};
+pub use holding::{Holding, InC, SiteLocation};
 pub use lines::Lines;
 pub(crate) use lines::show;
 #[cfg(feature = "record-lean")]
 pub(crate) use outline::Outline;
+pub use resident::MemberName;
 pub use units::{ByteChange, Bytes, Count, Elapsed, Escaped, EstimatedBytes};

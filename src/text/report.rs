@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Bytes, Count, Elapsed, Escaped, EstimatedBytes, Lines, SiteLocation, TensorLabels, show};
+use super::{Bytes, Count, Elapsed, Escaped, EstimatedBytes, InC, Lines, SiteLocation, TensorLabels, show};
 use crate::allocator::SetupError;
 use crate::analysis::{AgeBin, Report};
 use crate::model::Site;
@@ -43,22 +43,14 @@ impl Report {
         let (stats, overhead) = (self.stats(), self.snapshot().overhead);
         let (live, blocks) = (Bytes(stats.bytes_in_use), Count(stats.blocks_in_use, "block"));
         let (elapsed, peak) = (Elapsed(self.elapsed()), Bytes(stats.peak_bytes_in_use));
-        writeln!(out, "heaptally at {elapsed}: {live} live in {blocks}, peak {peak}");
+        writeln!(out, "heaptally at {elapsed}: {live} live in {blocks}{}, peak {peak}", InC(self.snapshot()));
+        if let Some(resident) = self.resident() {
+            return writeln!(out, "  {resident}");
+        }
         write!(out, "  ");
         self.resident_bytes().inspect(|&bytes| write!(out, "resident {}, ", Bytes(bytes)));
         if let Some(heap) = self.fragmentation() {
-            let held = Bytes(heap.held_bytes);
-            match heap.held_resident_bytes.zip(heap.unused_resident_bytes()) {
-                Some((bytes, unused)) => {
-                    write!(
-                        out,
-                        "of which the allocator {} ({} unused; it holds {held}), ",
-                        Bytes(bytes),
-                        Bytes(unused)
-                    );
-                }
-                None => write!(out, "allocator holds {held} ({:.0}% unused), ", 100.0 * heap.ratio()),
-            }
+            write!(out, "allocator holds {} ({:.0}% unused), ", Bytes(heap.held_bytes), 100.0 * heap.ratio());
         }
         writeln!(out, "heaptally {} + {} of symbols", Bytes(overhead.own_bytes), Bytes(overhead.symbol_bytes));
     }

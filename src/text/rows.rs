@@ -2,6 +2,7 @@
 
 use super::{Count, Elapsed, Escaped, EstimatedBytes, Holding, Lines, SiteLocation};
 use crate::analysis::lack_line_numbers;
+use crate::engine::Source;
 use crate::model::{Overhead, Site, Snapshot, TagTotal};
 use crate::symbols::{Frame, Missing, Stack};
 
@@ -34,8 +35,13 @@ impl Lines {
         if let Some((line, code)) = frame.line().zip(frame.source()) {
             writeln!(self, "      {line:>4} | {}", Escaped(code.trim()));
         }
-        if let Some(callee) = stack.callee().and_then(Frame::callee_name) {
-            writeln!(self, "      in {}", Escaped(&callee));
+        if let Some(callee) = stack.callee().filter(|it| stack.source == Source::Rust || it.is_rust()) {
+            callee.callee_name().inspect(|name| writeln!(self, "      in {}", Escaped(name)));
+        }
+        if stack.source == Source::C {
+            write!(self, "      ");
+            self.c_function(stack);
+            writeln!(self);
         }
         stack.callers().take(MAX_CALLERS).for_each(|frame| writeln!(self, "      from {frame}"));
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{ByteChange, Bytes, Count, Elapsed, EstimatedBytes, Holding, Lines, SiteLocation, show};
+use super::{ByteChange, Bytes, Count, Elapsed, EstimatedBytes, Holding, InC, Lines, SiteLocation, show};
 use crate::allocator::SetupError;
 use crate::analysis::Diff;
 use crate::engine::Amount;
@@ -15,10 +15,11 @@ impl fmt::Display for Snapshot {
                 return writeln!(out, "{}", SetupError::NotInstalled);
             }
             let (in_use, peak) = (Bytes(self.bytes_in_use), Bytes(self.stats.peak_bytes_in_use));
+            let in_c = InC(self);
             if self.at_peak {
-                writeln!(out, "{in_use} live, {:.1}% of the peak of {peak}", 100.0 * self.share_of_peak());
+                writeln!(out, "{in_use} live{in_c}, {:.1}% of the peak of {peak}", 100.0 * self.share_of_peak());
             } else {
-                writeln!(out, "{in_use} live in {}, peak {peak}", Count(self.stats.blocks_in_use, "block"));
+                writeln!(out, "{in_use} live in {}{in_c}, peak {peak}", Count(self.stats.blocks_in_use, "block"));
             }
             out.tags(self);
             out.sites(self.sites(), max_rows, Lines::site);

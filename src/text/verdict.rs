@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::{ByteChange, Bytes, Count, Elapsed, Holding, Lines, SiteLocation, show};
 use crate::analysis::{Growth, Outcome, Suspect, Verdict};
+use crate::model::{Part, Resident};
 
 /// How many of its parts a suspect prints.
 const MAX_PARTS: usize = 4;
@@ -26,7 +27,9 @@ impl fmt::Display for Verdict {
                 Outcome::Freed => writeln!(out, "{all_clear} grew to {high} in {reached}, and that was freed"),
                 Outcome::Steady => writeln!(out, "{all_clear} stays within {high}"),
             }
-            if let Some(growth) = self.outside_heap {
+            if let Some(resident) = &self.resident {
+                self.write_parts(out, resident);
+            } else if let Some(growth) = self.outside_heap {
                 let causes = "a leak in C code, threads that pile up, or memory that the allocator holds";
                 let rate = Bytes(growth.bytes_per_second as u64);
                 writeln!(out, "Resident size grows by {rate}/s outside the Rust heap{}: {causes}", since(growth));
@@ -39,6 +42,21 @@ impl fmt::Display for Verdict {
 }
 
 impl Verdict {
+    fn write_parts(&self, out: &mut Lines, resident: &Resident) {
+        // Unless C's blocks are counted too, the first line has said all about the Rust heap.
+        for it in self.parts.iter().filter(|it| it.part != Part::RustHeap || resident.counts_c) {
+            let (place, bytes) = (it.place(), Bytes(it.bytes));
+            match it.growth.map(|growth| (Bytes(growth.bytes_per_second as u64), since(growth))) {
+                Some((rate, since)) => writeln!(out, "Resident size grows by {rate}/s in {place}{since}, now {bytes}"),
+                None => writeln!(out, "Of the {} resident, {bytes} is in {place}", Bytes(resident.total())),
+            }
+            it.write_advice(out, resident);
+        }
+        if let Some(bytes) = self.idle_addresses.map(Bytes) {
+            writeln!(out, "The allocator holds {bytes} more that is not resident. That takes addresses, and no memory");
+        }
+    }
+
     fn write_growth(&self, out: &mut Lines) {
         let lines: HashSet<String> =
             self.suspects.iter().flat_map(Suspect::parts).map(|it| it.stack.line_key()).collect();

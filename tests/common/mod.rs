@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+#[cfg(target_os = "linux")]
+pub mod growth;
 mod harness;
 pub mod project;
 
@@ -102,14 +104,33 @@ pub fn fixtures() -> std::path::PathBuf {
     Path::new(project::ROOT).ancestors().map(|it| it.join("tests/fixtures")).find(|it| it.exists()).unwrap()
 }
 
-/// Builds a shared library from C source, with `flags` besides the usual ones.
+/// Builds a shared library from C source, with `flags` besides the usual ones. With `-lstdc++`, the source is C++.
 pub fn c_library(name: &str, source: &str, flags: &str) -> std::path::PathBuf {
     let folder = project::scratch(&format!("library-{}-{name}", std::process::id()));
-    std::fs::write(folder.join("lib.c"), source).unwrap();
+    let file = if flags.contains("stdc++") { "lib.cpp" } else { "lib.c" };
+    std::fs::write(folder.join(file), source).unwrap();
     let mut compiler = Command::new(std::env::var("TEST_CC").unwrap_or("cc".into()));
-    compiler.args("-shared -fPIC -O2 -fomit-frame-pointer lib.c -o lib.so".split(' ')).args(flags.split_whitespace());
+    compiler
+        .arg(file)
+        .args("-shared -fPIC -O2 -fomit-frame-pointer -o lib.so".split(' '))
+        .args(flags.split_whitespace());
     output(compiler.current_dir(&folder)).ok();
     folder.join("lib.so")
+}
+
+/// Loads a library for good, and returns its function `name`.
+///
+/// # Safety
+/// `F` is that function's type.
+#[cfg(unix)]
+pub unsafe fn c_function<F>(library: impl AsRef<Path>, name: &std::ffi::CStr) -> F {
+    let path = std::ffi::CString::new(library.as_ref().as_os_str().as_encoded_bytes()).unwrap();
+    // SAFETY: both names end in a zero byte, and the caller gives the type.
+    unsafe {
+        let function = libc::dlsym(libc::dlopen(path.as_ptr(), libc::RTLD_NOW), name.as_ptr());
+        assert!(!function.is_null(), "no {name:?} in {path:?}");
+        std::mem::transmute_copy(&function)
+    }
 }
 
 /// What Chromium saw in a page, where it searched for `query`.

@@ -22,9 +22,9 @@ fn a_child_forked_under_load_allocates_and_looks() {
             if child == 0 {
                 // SAFETY: this only sets a timer, which ends a child that hangs.
                 unsafe { libc::alarm(30) };
-                let before = heaptally::stats().bytes_in_use;
+                let before = crate::rust().net_bytes;
                 let (_kept, line) = (block!(9 << 20), line!());
-                let grown = heaptally::stats().bytes_in_use - before;
+                let grown = crate::rust().net_bytes - before;
                 heaptally::reset_peak();
                 churn();
                 let snapshot = heaptally::snapshot();
@@ -53,7 +53,10 @@ static COUNTED_BEFORE_MAIN: AtomicU64 = AtomicU64::new(0);
 static EARLY: extern "C" fn() = {
     extern "C" fn early() {
         let _kept = block!(70_000);
-        COUNTED_BEFORE_MAIN.store(heaptally::snapshot().estimated_bytes().value as u64, Ordering::Relaxed);
+        COUNTED_BEFORE_MAIN.store(
+            heaptally::snapshot().only(heaptally::Source::Rust).estimated_bytes().value as u64,
+            Ordering::Relaxed,
+        );
     }
     early
 };
@@ -74,11 +77,11 @@ fn tracking_degrades_under_an_address_space_limit() {
     blocks.iter_mut().step_by(2).for_each(|block| *block = Vec::new());
     heaptally::set_sampling(heaptally::Sampling::All);
 
-    let before = heaptally::stats().bytes_in_use;
+    let before = crate::rust().net_bytes;
     set_limit(0);
     blocks.iter_mut().step_by(2).take(BLOCKS / 2).for_each(|block| *block = block!(200));
     set_limit(libc::RLIM_INFINITY);
-    assert_eq!(heaptally::stats().bytes_in_use - before, 100 * BLOCKS as u64);
+    assert_eq!(crate::rust().net_bytes - before, 100 * BLOCKS as i64);
 
     let snapshot = heaptally::snapshot();
     let tracked = snapshot.buffers().iter().filter(|buffer| buffer.size() == 200).count() as u64;

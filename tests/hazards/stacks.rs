@@ -34,7 +34,7 @@ fn a_16_kib_stack_is_enough() {
         grown.reserve_exact(SIZE);
         grown.leak().as_mut_ptr().cast()
     }
-    let before = heaptally::stats().bytes_in_use;
+    let before = crate::rust().net_bytes;
     // SAFETY: the attributes are initialised first, and the thread is joined once.
     unsafe {
         let (mut attributes, mut thread) = (std::mem::zeroed(), std::mem::zeroed());
@@ -43,7 +43,7 @@ fn a_16_kib_stack_is_enough() {
         assert_eq!(libc::pthread_create(&mut thread, &attributes, body, std::ptr::null_mut()), 0);
         libc::pthread_join(thread, std::ptr::null_mut());
     }
-    assert_eq!(heaptally::stats().bytes_in_use - before, SIZE as u64);
+    assert_eq!(crate::rust().net_bytes - before, SIZE as i64);
     assert_eq!(tracked().weight(), 1.0);
 }
 

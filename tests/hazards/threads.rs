@@ -39,7 +39,7 @@ fn everything_races_and_the_counters_come_back() {
             let loads: [&(dyn Fn() + Sync); 5] = [&churn, &pass_on, &pass_on, &short_thread, &look];
             loads.map(|load| scope.spawn(move || (0..rounds).for_each(|_| load()))).map(|it| it.join().unwrap())
         });
-        heaptally::stats().bytes_in_use
+        crate::rust().net_bytes
     };
     assert_eq!(race(1), race(100));
 }
@@ -65,10 +65,10 @@ fn other_locks_and_ours_never_wait_on_each_other() {
 /// Runs `body` on a thread, and returns the bytes allocated and left until it had ended.
 fn counted_on_a_thread(body: fn()) -> (u64, i64) {
     thread::spawn(|| {}).join().unwrap();
-    let before = heaptally::stats();
+    let before = crate::rust();
     thread::spawn(body).join().unwrap();
-    let after = heaptally::stats();
-    (after.bytes_allocated - before.bytes_allocated, after.bytes_in_use as i64 - before.bytes_in_use as i64)
+    let after = crate::rust();
+    (after.bytes_allocated - before.bytes_allocated, after.net_bytes - before.net_bytes)
 }
 
 fn allocations_in_thread_local_destructors_are_counted() {
@@ -112,7 +112,7 @@ fn own_memory_is_flat_over_100_000_short_threads() {
         for _ in 0..threads / 4 {
             [(); 4].map(|()| thread::spawn(|| drop(block!(100)))).into_iter().for_each(|thread| thread.join().unwrap());
         }
-        (heaptally::overhead().own_bytes, heaptally::stats().bytes_in_use)
+        (heaptally::overhead().own_bytes, crate::rust().net_bytes)
     };
     let (early, late) = (run(2000), run(if heaptally::sampling() == Sampling::All { 10_000 } else { 100_000 }));
     assert!(late.0 <= early.0 + (256 << 10) && late.0 < 2 << 20, "{early:?} then {late:?}");
@@ -132,10 +132,10 @@ fn two_thousand_live_threads_count_exactly() {
     let threads: Vec<_> =
         (0..2000).map(|_| thread::Builder::new().stack_size(128 << 10).spawn(body).unwrap()).collect();
     MEETING.wait();
-    let before = heaptally::stats();
+    let before = crate::rust();
     MEETING.wait();
     MEETING.wait();
-    assert_eq!(heaptally::stats().bytes_in_use - before.bytes_in_use, 2_000_000);
+    assert_eq!(crate::rust().net_bytes - before.net_bytes, 2_000_000);
     assert_eq!(heaptally::threads().iter().filter(|row| row.id.is_some()).count(), 2001);
     MEETING.wait();
     threads.into_iter().for_each(|thread| thread.join().unwrap());

@@ -8,6 +8,8 @@ mod fragmentation;
 mod labels;
 mod logger;
 mod models;
+#[cfg(target_os = "linux")]
+mod resident;
 mod scopes;
 mod suspects;
 mod tracking;
@@ -24,6 +26,8 @@ fn main() -> std::process::ExitCode {
         fragmentation::CASES,
         labels::CASES,
         logger::CASES,
+        #[cfg(target_os = "linux")]
+        resident::CASES,
         suspects::CASES,
         environment::CASES,
         scopes::CASES,

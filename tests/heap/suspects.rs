@@ -118,7 +118,7 @@ fn growth_outside_the_heap_is_told_apart() {
         unsafe { black_box(System.alloc(Layout::new::<[u8; STEP]>())).write_bytes(1, STEP) }
     });
     assert!(in_c[9].suspects().is_empty());
-    assert_eq!(in_c[9].to_string().contains("outside the Rust heap"), cfg!(target_os = "linux"), "{}", in_c[9]);
+    assert_eq!(in_c[9].to_string().contains("Resident size grows by"), cfg!(target_os = "linux"), "{}", in_c[9]);
 }
 
 fn a_steady_leak_is_named_in_the_fourth_report_and_stays() {

@@ -26,8 +26,5 @@ fn the_example_names_its_leak_and_none_when_fixed() {
         assert_eq!(lines[0].ends_with("hidden f32[128, 128]"), rank == 0, "{log}");
     }
     let log = train(&["--seconds", "6", "--fixed"]);
-    assert!(
-        log.contains("heaptally at") && !log.contains("suspect") && !log.contains("outside the Rust heap"),
-        "{log}"
-    );
+    assert!(log.contains("heaptally at") && !log.contains("suspect") && !log.contains("Resident size grows"), "{log}");
 }

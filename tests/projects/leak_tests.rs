@@ -35,7 +35,7 @@ fn cargo(args: &str) -> Ran {
 }
 
 /// For each test that ran: `None` if it passed, or else its output.
-fn verdicts(ran: &Ran) -> BTreeMap<&str, Option<&str>> {
+pub fn verdicts(ran: &Ran) -> BTreeMap<&str, Option<&str>> {
     let results = ran.stdout.lines().filter_map(|line| line.strip_prefix("test ")?.split_once(" ... "));
     let mut verdicts = BTreeMap::new();
     for (name, result) in results.filter(|(_, result)| !result.starts_with("ignored")) {
@@ -47,13 +47,13 @@ fn verdicts(ran: &Ran) -> BTreeMap<&str, Option<&str>> {
     verdicts
 }
 
-fn marked_lines(source: &str, name: &str) -> Vec<usize> {
+pub fn marked_lines(source: &str, name: &str) -> Vec<usize> {
     let marker = format!("// blame {}.", name.rsplit("::").next().unwrap());
     source.lines().zip(1..).filter(|(line, _)| line.ends_with(&marker)).map(|(_, number)| number).collect()
 }
 
 /// The lines that a failure shows with their source.
-fn blamed_lines(failure: &str) -> Vec<usize> {
+pub fn blamed_lines(failure: &str) -> Vec<usize> {
     let mut lines: Vec<usize> =
         failure.lines().filter_map(|line| line.split_once(" | ")?.0.trim().parse().ok()).collect();
     lines.sort_unstable();

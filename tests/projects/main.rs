@@ -11,5 +11,7 @@ mod example;
 mod leak_tests;
 #[cfg(target_os = "linux")]
 mod libraries;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod malloc;
 mod perfetto;
 mod symbols;

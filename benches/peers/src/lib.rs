@@ -5,6 +5,7 @@
 //! - `PROGRAM count WORKLOAD BATCHES` runs that many batches, for callgrind,
 //!   and prints how many operations they made.
 
+mod c_workloads;
 mod workloads;
 
 use std::hint::black_box;

@@ -5,6 +5,8 @@ use std::hint::black_box;
 use std::sync::mpsc;
 use std::thread;
 
+use crate::c_workloads;
+
 pub type Batch = Box<dyn FnMut() -> usize>;
 
 pub fn by_name(name: &str) -> Batch {
@@ -27,6 +29,12 @@ pub fn by_name(name: &str) -> Batch {
         "serde_json" => json(),
         "regex" => Box::new(regex),
         "btree" => Box::new(btree),
+        "c-pairs" => Box::new(c_workloads::pairs),
+        "c-mixed" => {
+            let sizes = sizes();
+            Box::new(move || c_workloads::mixed(&sizes))
+        }
+        "sqlite" => Box::new(c_workloads::sqlite),
         _ => panic!("no workload is named {name}"),
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use heaptally::export::recording::{Point, Recording};
 use heaptally::export::{Profile, Sample, Symbols};
 use heaptally::text::{ByteChange, Bytes, Elapsed, Holding, Lines, SiteLocation};
-use heaptally::{DeviceTotal, Frame, FrameKind, Outcome, Sampling, Site, Snapshot, Suspect};
+use heaptally::{DeviceTotal, Frame, FrameKind, Outcome, Sampling, Site, Snapshot, Source, Suspect};
 use serde_json::{Value, json};
 
 use super::flame::{Tree, name_and_place};
@@ -93,11 +93,11 @@ pub fn of_recording(recording: &Recording, symbols: &mut Store) -> Result<Value>
     page["facts"] =
         facts(recording::peak_bytes(recording), &end, recording.points.iter().filter_map(|point| point.resident).max());
     let (verdict, answers) = (trend.verdict.to_string(), recording::answers(recording));
-    let (headline, notes) = verdict.split_once('\n').unzip();
+    page["resident"] = trend.verdict.resident.as_ref().and_then(tables::resident).into();
     page["verdict"] = json!({
         "state": state,
-        "text": headline.unwrap_or(&verdict),
-        "note": notes.map(|notes| notes.replace('\n', ". ")),
+        "text": verdict.lines().next(),
+        "notes": verdict.lines().skip(1).collect::<Value>(),
         "suspects": trend.verdict.suspects.iter().take(MAX_SUSPECTS).map(|it| suspect(it, recording::holder_of(&answers, it))).collect::<Value>(),
     });
     page["series"] = json!({
@@ -124,6 +124,7 @@ pub fn of_heap(name: &str, heap: &Heap) -> Value {
             let mut page = details(snapshot, Outside::of(snapshot), snapshot);
             page["subtitle"] = format!("A snapshot of {}", humantime::format_rfc3339_seconds(snapshot.date())).into();
             page["facts"] = facts(snapshot.stats().peak_bytes_in_use, snapshot, None);
+            page["resident"] = snapshot.resident().and_then(tables::resident).into();
             page
         }
         Heap::Profile(profile) => json!({
@@ -151,6 +152,7 @@ fn facts(peak_bytes: u64, end: &Snapshot, most_resident: Option<u64>) -> Value {
     let facts = [
         ("Peak", Some(Bytes(peak_bytes).to_string())),
         ("Live at end", Some(Bytes(end.bytes_in_use()).to_string())),
+        ("Of that in C", stats.of(Source::C).map(|c| Bytes(c.net_bytes.max(0) as u64).to_string())),
         ("Most resident", most_resident.map(|bytes| Bytes(bytes).to_string())),
         ("Allocated", Some(Bytes(stats.bytes_allocated).to_string())),
         ("Allocations", Some(stats.num_allocs.to_string())),
@@ -215,6 +217,7 @@ fn suspect(suspect: &Suspect, holder: Option<String>) -> Value {
         "name": name,
         "place": place,
         "holding": Holding(site).to_string(),
+        "callee": site.c_function().map(Frame::to_string),
         "holder": holder,
         "parts": suspect.parts().iter().take(if suspect.parts().len() > 1 { 6 } else { 0 }).map(part).collect::<Value>(),
         "stack": site.frames().iter().filter(is_shown).map(Frame::to_string).collect::<Value>(),

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use heaptally::export::Profile;
-use heaptally::text::{ByteChange, Bytes, Elapsed, EstimatedBytes};
-use heaptally::{Buffer, DeviceTotal, Histogram, Site, ThreadStats};
+use heaptally::text::{ByteChange, Bytes, Elapsed, EstimatedBytes, MemberName};
+use heaptally::{Buffer, DeviceTotal, Histogram, Part, Resident, Site, ThreadStats};
 use serde_json::{Value, json};
 
 use super::flame::name_and_place;
@@ -98,6 +98,18 @@ pub fn labels(profile: &Profile) -> [Option<Value>; 2] {
     let row = |(name, bytes): (&str, f64)| (bytes, vec![name.to_owned(), Bytes(bytes as u64).to_string()]);
     [("Tensors", tensors), ("Tags", tags)]
         .map(|(title, sums)| table(title, &["Name", "Live"], 1, sums.into_iter().map(row).collect()))
+}
+
+pub fn resident(resident: &Resident) -> Option<Value> {
+    const MAX_MEMBERS: usize = 3;
+    let row = |&part: &Part| {
+        let member = |member| format!("{}: {}", MemberName(part, member), Bytes(member.bytes));
+        let (bytes, members) =
+            (resident.bytes(part), Vec::from_iter(resident.members(part).take(MAX_MEMBERS).map(member)));
+        (bytes as f64, vec![part.name().to_owned(), members.join("; "), Bytes(bytes).to_string()])
+    };
+    let title = format!("Resident memory: {}", Bytes(resident.total()));
+    table(&title, &["Part", "Largest members", "Bytes"], 2, Part::ALL.iter().map(row).collect())
 }
 
 pub fn threads(threads: &[ThreadStats]) -> Option<Value> {

@@ -9,6 +9,7 @@ use super::curve::Rise;
 use super::growth::{Evidence, Finding, GrowthTests};
 use super::history::{History, Reading, by_stack_id, untracked};
 use super::outcome::{Growth, Outcome, Verdict};
+use super::parts::{MIN_LARGE, PartHistory, growth_outside_heap};
 use super::search::Search;
 use super::suspect::{Suspect, clusters};
 use super::totals::{HUGE_PAGE_SLACK, MIN_HEAP_GAIN, MIN_OUTSIDE_GAIN, Series, Total};
@@ -72,6 +73,7 @@ pub(crate) struct Judge {
     was_growing: bool,
     /// The bytes that the last snapshot's tracked blocks did not account for.
     untracked: f64,
+    parts: PartHistory,
     heap: Population,
     external: Population,
 }
@@ -96,6 +98,7 @@ impl Judge {
     /// Adds the totals of a moment. Those of a snapshot's moment go in before the snapshot.
     pub(crate) fn push_total(&mut self, total: Total) {
         let time = self.time(total.nanos);
+        total.parts.inspect(|&sizes| self.parts.push_sizes(time, total.nanos, sizes));
         if self.totals.last().is_none_or(|last| last.0 <= time) {
             self.totals.push((time, total));
         }
@@ -111,6 +114,7 @@ impl Judge {
         if self.readings > 0 && now <= self.heap.history.now() {
             return;
         }
+        snapshot.resident.as_ref().inspect(|resident| self.parts.describe(snapshot.time, resident));
         let untracked_before = std::mem::replace(&mut self.untracked, untracked(snapshot));
         if schedule != Schedule::Steps && self.heap.history.is_mid_realloc(snapshot, untracked_before) {
             return;
@@ -190,7 +194,6 @@ impl Judge {
     /// outside the heap is ignored.
     pub(crate) fn verdict(&self, _: &RecursionGuard, outside_until: u64) -> Verdict {
         let (min_span, total) = (self.min_span(), self.series(&|total| Some(total.live)));
-        let outside = self.series(&|total| total.outside().filter(|_| total.nanos <= outside_until));
         let started = self.totals.first().map_or(0.0, |total| total.0);
         let since_start = |time: f64| Duration::from_secs_f64((self.seconds(time) - self.seconds(started)).max(0.0));
         let growth = |rise: Rise| Growth {
@@ -198,9 +201,12 @@ impl Judge {
             since: since_start(rise.since),
         };
         let heap = total.rise(min_span, MIN_HEAP_GAIN).map(growth);
-        let held = self.series(&|total| total.held.map(|held| held.min(total.peak.saturating_mul(2))));
-        let is_not_slack = |rise: &Rise| rise.gain.value > HUGE_PAGE_SLACK * held.gain(rise.measured);
-        let outside_heap = outside.rise(min_span, MIN_OUTSIDE_GAIN).filter(is_not_slack).map(growth);
+        let resident = self.parts.latest(outside_until);
+        let parts = self.parts.judge(outside_until, min_span, heap.is_some(), &growth);
+        let outside_heap = match &resident {
+            Some(resident) => growth_outside_heap(&parts, resident),
+            None => self.rise_outside_heap(outside_until, min_span).map(growth),
+        };
 
         // A recording's totals go on after its last snapshot, and may show that the growth has ended since.
         let (end, now) = (self.totals.last().map_or(0.0, |total| total.0), self.heap.history.now());
@@ -222,11 +228,30 @@ impl Judge {
             suspects,
             heap,
             outside_heap,
+            parts,
+            idle_addresses: resident.as_ref().and_then(|_| self.idle_addresses(outside_until)),
+            resident,
             time_to_limit: None,
             high: (high as u64, since_start(reached)),
         };
         verdict.time_to_limit = self.time_to_limit(&verdict);
         verdict
+    }
+
+    /// Judges the memory outside the heap as one, for a recording that has no parts.
+    fn rise_outside_heap(&self, until: u64, min_span: f64) -> Option<Rise> {
+        let outside = self.series(&|total| total.outside().filter(|_| total.nanos <= until));
+        let held = self.series(&|total| total.held.map(|held| held.min(total.peak.saturating_mul(2))));
+        let is_not_slack = |rise: &Rise| rise.gain.value > HUGE_PAGE_SLACK * held.gain(rise.measured);
+        outside.rise(min_span, MIN_OUTSIDE_GAIN).filter(is_not_slack)
+    }
+
+    /// What the allocator holds beyond the whole resident size of the heaps, if that is the larger share.
+    fn idle_addresses(&self, until: u64) -> Option<u64> {
+        let (_, last) = self.totals.iter().rfind(|(_, total)| total.nanos <= until && total.parts.is_some())?;
+        let [rust, c, free, ..] = last.parts?;
+        let resident = rust.saturating_add(c).saturating_add(free);
+        last.held?.checked_sub(resident).filter(|&idle| idle >= resident.max(MIN_LARGE))
     }
 
     fn time_to_limit(&self, verdict: &Verdict) -> Option<(u64, Duration)> {

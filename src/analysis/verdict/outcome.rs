@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::suspect::Suspect;
+use crate::model::{Member, Part, Resident, Site};
 
 /// What the heap has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +34,25 @@ pub struct Growth {
     pub since: Duration,
 }
 
-/// Whether memory keeps growing, and which code is responsible. `Display` prints it in a sentence or two, without
+/// A part of resident memory that keeps growing, or that stands far above the heap.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PartVerdict {
+    /// Which part it is.
+    pub part: Part,
+    /// Its size at the last reading.
+    pub bytes: u64,
+    /// `None` if it is only large.
+    pub growth: Option<Growth>,
+    /// Its member that grows fastest, or else its largest.
+    pub member: Option<Member>,
+    /// For free pages: the line that has freed most since the peak, with what it freed.
+    pub burst: Option<Site>,
+    /// For free pages: the line of the small blocks from the time of that burst that are still live, if any is tracked.
+    pub survivors: Option<Site>,
+}
+
+/// Whether memory keeps growing, and which code is responsible. `Display` prints it in a few sentences, without
 /// the suspects. docs/verdicts.md explains the method.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -45,9 +64,14 @@ pub struct Verdict {
     pub suspects: Vec<Suspect>,
     /// The growth of the heap as a whole. A suspect can grow without it, under larger swings or in rare steps.
     pub heap: Option<Growth>,
-    /// The growth of resident memory beyond what the Rust heap and heaptally hold. That is a leak in C code, threads
-    /// that pile up, or memory that the allocator holds on to.
+    /// The growth of resident memory that the counters do not see, without that of mapped files. `parts` tells where it is.
     pub outside_heap: Option<Growth>,
+    /// The parts of resident memory that grow, fastest first, and then those that are only large.
+    pub parts: Vec<PartVerdict>,
+    /// Resident memory at the last reading, which for a recording is the last before the program began to exit.
+    pub resident: Option<Resident>,
+    /// What the allocator holds and is not resident, if that is large.
+    pub(crate) idle_addresses: Option<u64>,
     /// The memory limit in bytes and the time until it is reached, if a limit is known and memory still grows.
     pub time_to_limit: Option<(u64, Duration)>,
     /// For a heap that levelled off or was freed, its highest size and when it got there.
@@ -62,7 +86,8 @@ impl Verdict {
         Some((explained / self.heap?.bytes_per_second).clamp(0.0, 1.0))
     }
 
-    /// Whether anything keeps growing or grew until shutdown, in the heap or outside it.
+    /// Whether anything keeps growing or grew until shutdown, in the heap or outside it. Mapped files do not count, since
+    /// the kernel can drop their pages.
     pub fn has_growth(&self) -> bool {
         matches!(self.outcome, Outcome::Growing | Outcome::GrewUntilShutdown) || self.outside_heap.is_some()
     }

@@ -3,6 +3,7 @@
 use super::curve::{Curve, Kind, Rise, Threshold};
 use super::outcome::Outcome;
 use crate::engine::Sum;
+use crate::model::PartSizes;
 
 /// A smaller gain of the heap is not called growth.
 pub(super) const MIN_HEAP_GAIN: f64 = 32.0 * 1024.0;
@@ -26,17 +27,21 @@ pub(crate) struct Total {
     pub(crate) resident: Option<u64>,
     /// heaptally's own memory.
     pub(crate) own: u64,
+    /// C's share of `live`, if it is counted.
+    pub(crate) c_live: Option<u64>,
+    pub(crate) parts: Option<PartSizes>,
 }
 
 impl Total {
-    /// The resident memory that is surely neither the Rust heap's nor heaptally's.
+    /// The resident memory that is surely neither the heap's nor heaptally's. It serves where the parts are not known.
     ///
     /// The heap's share is what the allocator holds. But glibc's figure includes the blocks of C code, and any
     /// allocator's includes the free pages that it hoards. So the share is at most twice the heap's peak, which is
     /// enough for rounding and for a container's old blocks. Pages that were never written are held and not
     /// resident, so the result errs low.
     pub(crate) fn outside(&self) -> Option<u64> {
-        let heap = self.held.unwrap_or(u64::MAX).min(self.peak.saturating_mul(2));
+        let heap =
+            self.held.unwrap_or(u64::MAX).saturating_add(self.c_live.unwrap_or(0)).min(self.peak.saturating_mul(2));
         Some(self.resident?.saturating_sub(heap).saturating_sub(self.own))
     }
 }
@@ -176,7 +181,16 @@ mod tests {
 
     #[test]
     fn a_growing_heap_does_not_hide_what_is_outside_it() {
-        let total = Total { nanos: 0, live: 100, peak: 100, held: Some(120), resident: Some(200), own: 10 };
+        let total = Total {
+            nanos: 0,
+            live: 100,
+            peak: 100,
+            held: Some(120),
+            resident: Some(200),
+            own: 10,
+            c_live: None,
+            parts: None,
+        };
         assert_eq!(total.outside(), Some(70));
         assert_eq!(Total { held: Some(1000), resident: Some(1000), ..total }.outside(), Some(790));
         assert_eq!(Total { held: None, ..total }.outside(), Some(0));

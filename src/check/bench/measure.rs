@@ -60,7 +60,7 @@ impl Measured {
             work();
             guarded(|guard| waiter.wait(guard, false));
         });
-        self.is_threaded |= usage.num_allocs != this_thread::counts().since(mine).allocs;
+        self.is_threaded |= usage.num_allocs != this_thread::counts().since(mine).all.num_allocs;
         let retained = capture::tracked_bytes(&|block| block.born >= started);
         self.runs.push([usage.num_allocs, usage.bytes_allocated, usage.peak_bytes, retained]);
     }

@@ -7,7 +7,7 @@ mod method;
 #[path = "portable.rs"]
 mod method;
 
-pub(super) use method::{STATIC_BYTES, capture, prepare};
+pub(super) use method::{STATIC_BYTES, Unasked, capture, prepare};
 
 /// Deeper stacks keep their innermost frames.
 const MAX_FRAMES: usize = 128;

@@ -8,6 +8,15 @@ pub(crate) const STATIC_BYTES: usize = 0;
 
 pub(crate) fn prepare() {}
 
+/// Has no use here, where C's calls are not counted.
+pub(crate) struct Unasked;
+
+impl Unasked {
+    pub(crate) fn start() -> Self {
+        Self
+    }
+}
+
 /// The calling thread's stack, or `None` if there is no memory to keep it. heaptally's own frames stay in the
 /// stack, and are removed when its symbols are resolved.
 pub(crate) fn capture(_boundary: Boundary) -> Option<&'static StackNode> {

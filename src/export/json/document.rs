@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{DeviceTotal, Overhead, Stats, TensorData, ThreadStats};
+use crate::engine::Counters;
+use crate::model::{DeviceTotal, Member, Overhead, PartSizes, Stats, TensorData, ThreadStats};
 use crate::symbols::{BuildPaths, UserCrates};
 
 /// Defines a document with the same fields as a type, and the conversions between them.
@@ -34,7 +35,9 @@ mirror! {
     StatsDoc of Stats {
         num_allocs: u64, num_frees: u64, num_reallocs: u64, bytes_allocated: u64,
         bytes_in_use: u64, blocks_in_use: u64, peak_bytes_in_use: u64, largest_alloc_size: u64,
+        #[serde(default, skip_serializing_if = "is_default", with = "counters")] c: Option<Counters>,
     }
+    CountersDoc of Counters { num_allocs: u64, num_frees: u64, num_reallocs: u64, bytes_allocated: u64, net_bytes: i64 }
     OverheadDoc of Overhead {
         own_bytes: u64, symbol_bytes: u64, dropped_blocks: u64, dropped_stacks: u64, dropped_tags: u64,
         #[serde(default)] dropped_labels: u64,
@@ -42,13 +45,30 @@ mirror! {
     ThreadDoc of ThreadStats {
         name: Option<Arc<str>>, id: Option<u64>, threads: u64,
         num_allocs: u64, num_frees: u64, bytes_allocated: u64, net_bytes: i64,
+        #[serde(default, skip_serializing_if = "is_default", with = "counters")] c: Option<Counters>,
     }
+    MemberDoc of Member { name: String, count: u64, ended: u64, bytes: u64 }
     DeviceDoc of DeviceTotal { device: String, external: bool, buffers: u64, bytes: u64, peak_bytes: Option<u64> }
     PathsDoc of BuildPaths { file: String, package: Option<String>, workspace: Option<String>, heaptally: Option<String> }
     CratesDoc of UserCrates { home: Option<String>, named: Vec<String> }
     TensorDoc of TensorData {
         name: String, shape: Vec<usize>, dtype: String, device: String,
         #[serde(default, skip_serializing_if = "is_default")] view: Option<(u64, u64)>,
+    }
+}
+
+/// Stores a field of `Counters` as a `CountersDoc`.
+mod counters {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::engine::Counters;
+
+    pub(super) fn serialize<S: Serializer>(counters: &Option<Counters>, out: S) -> Result<S::Ok, S::Error> {
+        counters.map(super::CountersDoc::from).serialize(out)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Counters>, D::Error> {
+        Ok(Option::<super::CountersDoc>::deserialize(from)?.map(Into::into))
     }
 }
 
@@ -85,6 +105,18 @@ pub(crate) struct SnapshotDoc {
     pub(super) buffers: Vec<BufferDoc>,
     pub(super) external: Vec<BufferDoc>,
     pub(super) handles: Vec<BufferDoc>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) resident: Option<ResidentDoc>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct ResidentDoc {
+    pub(super) parts: PartSizes,
+    /// Each with its part's position in `parts`.
+    pub(super) members: Vec<(usize, MemberDoc)>,
+    pub(super) counts_c: bool,
+    pub(super) split_guessed: bool,
+    pub(super) huge_pages: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -132,6 +164,9 @@ pub(super) struct StackDoc {
     pub(super) allocated: [f64; 4],
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) longest_life_ns: u64,
+    /// Whether the stack ends in a call to `malloc`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) c: bool,
 }
 
 #[derive(Serialize, Deserialize)]

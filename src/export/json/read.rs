@@ -4,12 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::document::{self as doc, BufferDoc, ModuleDoc, SamplingDoc, SnapshotDoc, SymbolDoc};
+use super::document::{self as doc, BufferDoc, MemberDoc, ModuleDoc, ResidentDoc, SamplingDoc, SnapshotDoc, SymbolDoc};
 use super::versioned::{SNAPSHOT, parse};
-use crate::engine::{Amount, Lazy, RecursionGuard, guarded};
+use crate::engine::{Amount, Lazy, RecursionGuard, Source, guarded};
 use crate::error::error_type;
 use crate::export::stacks::StackReader;
-use crate::model::{Buffer, Histogram, Sampling, Snapshot, Summed, TensorInfo};
+use crate::model::{Buffer, Histogram, Part, Resident, Sampling, Snapshot, Summed, TensorInfo};
 use crate::symbols::{Program, Symbol, SymbolStore};
 use crate::sys::Module;
 
@@ -70,6 +70,17 @@ fn row<'a, T>(table: &'a [T], index: usize, name: &'static str) -> Result<&'a T,
     table.get(index).ok_or(SnapshotError::NoSuchRow(name, index))
 }
 
+fn resident(doc: ResidentDoc) -> Result<Resident, SnapshotError> {
+    let member = |(part, member): (usize, MemberDoc)| Ok((*row(Part::ALL, part, "part")?, member.into()));
+    Ok(Resident {
+        sizes: doc.parts,
+        members: doc.members.into_iter().map(member).collect::<Result<_, SnapshotError>>()?,
+        counts_c: doc.counts_c,
+        is_split_guessed: doc.split_guessed,
+        has_huge_pages: doc.huge_pages,
+    })
+}
+
 fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore) -> io::Result<Snapshot> {
     if doc.bytes_in_use > MAX_BYTES || doc.unix_ms > LATEST_MS {
         return Err(SnapshotError::OutOfRange.into());
@@ -92,7 +103,8 @@ fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore)
         let unshared = ids.len().checked_sub(stack.shared).ok_or(SnapshotError::BadShared(stack.shared))?;
         ids.splice(..unshared, stack.calls);
         let (amount, life) = (Amount::from_array(stack.allocated), stack.longest_life_ns);
-        let stack = reader.stack(&ids, |id| calls.get(usize::try_from(id).ok()?))?;
+        let stack = reader
+            .stack(if stack.c { Source::C } else { Source::Rust }, &ids, |id| calls.get(usize::try_from(id).ok()?))?;
         allocated.extend((amount.blocks.value > 0.0).then(|| (stack.clone(), amount)));
         longest_lives.extend((life > 0).then(|| (stack.clone(), life)));
         stacks.push(stack);
@@ -144,6 +156,7 @@ fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore)
         handles: buffers(doc.handles, true)?,
         allocated,
         longest_lives,
+        resident: doc.resident.map(resident).transpose()?,
         sizes: Histogram::from_weights(guard, doc.sizes.into_iter()),
         lifetimes: Histogram::from_weights(guard, doc.lifetimes_ns.into_iter()),
         program: Some(reader.program),

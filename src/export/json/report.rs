@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::document::{DeviceDoc, OverheadDoc, StatsDoc, all_into};
+use super::document::{DeviceDoc, MemberDoc, OverheadDoc, StatsDoc, all_into};
 use super::versioned::Versioned;
-use crate::analysis::{AgeBin, Growth, Listing, Outcome, Report, Suspect, Verdict};
-use crate::engine::guarded;
+use crate::analysis::{AgeBin, Growth, Listing, Outcome, PartVerdict, Report, Suspect, Verdict};
+use crate::engine::{Source, guarded};
 use crate::export::emit;
-use crate::model::{Estimate, Site, TagTotal, TensorInfo};
+use crate::model::{Estimate, Part, Resident, Site, TagTotal, TensorInfo};
 use crate::symbols::Frame;
 
 fn estimate(estimate: Estimate) -> Value {
@@ -41,6 +41,8 @@ fn site_json(site: &Site) -> Value {
         "oldest_seconds": site.oldest_age().map(|age| age.as_secs_f64()),
         "tensors": Value::from_iter(site.tensors().iter().map(tensor)),
         "location": site.stack.headline().map(frame),
+        "source": if site.source() == Source::C { "C" } else { "Rust" },
+        "c_function": site.c_function().map(frame),
         "frames": Value::from_iter(site.frames().iter().map(frame)),
     })
 }
@@ -67,16 +69,39 @@ impl Serialize for Verdict {
         };
         let growth =
             |it: Growth| json!({ "bytes_per_second": it.bytes_per_second, "since_seconds": it.since.as_secs_f64() });
+        let part = |it: &PartVerdict| {
+            json!({
+                "name": it.part.name(),
+                "bytes": it.bytes,
+                "growth": it.growth.map(growth),
+                "member": it.member.clone().map(MemberDoc::from),
+                "burst": it.burst,
+                "survivors": it.survivors,
+            })
+        };
         let value = guarded(|_| {
             json!({
                 "outcome": outcome,
                 "heap": self.heap.map(growth),
                 "explained_share": self.explained_share(),
                 "outside_heap": self.outside_heap.map(growth),
+                "resident": self.resident,
+                "parts": Value::from_iter(self.parts.iter().map(part)),
                 "seconds_to_limit": self.time_to_limit.map(|(_, time)| time.as_secs_f64()),
             })
         });
         value.serialize(serializer)
+    }
+}
+
+/// Resident memory serialises as it appears in a verdict: a list of the parts, each with its members.
+impl Serialize for Resident {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let part = |&part: &Part| {
+            let members = Vec::from_iter(self.members(part).cloned().map(MemberDoc::from));
+            json!({ "name": part.name(), "bytes": self.bytes(part), "members": members })
+        };
+        guarded(|_| Value::from_iter(Part::ALL.iter().map(part))).serialize(serializer)
     }
 }
 

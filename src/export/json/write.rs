@@ -7,10 +7,10 @@ use foldhash::fast::FixedState;
 use indexmap::{IndexMap, IndexSet};
 
 use super::document::{
-    self as doc, BufferDoc, CallDoc, ModuleDoc, SamplingDoc, SnapshotDoc, StackDoc, StatsDoc, SymbolDoc,
+    self as doc, BufferDoc, CallDoc, ModuleDoc, ResidentDoc, SamplingDoc, SnapshotDoc, StackDoc, StatsDoc, SymbolDoc,
 };
 use super::versioned::{SNAPSHOT, Versioned};
-use crate::engine::RecursionGuard;
+use crate::engine::{RecursionGuard, Source};
 use crate::export::{emit, since_epoch};
 use crate::model::{Buffer, Histogram, Sampling, Snapshot, Stats, TensorInfo, number};
 use crate::symbols::{Frame, Resolve, Stack, StackExporter, Symbol, Symbols};
@@ -72,6 +72,13 @@ pub(super) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Res
         buffers,
         external,
         handles,
+        resident: snapshot.resident.as_ref().map(|it| ResidentDoc {
+            parts: it.sizes,
+            members: it.members.iter().map(|(part, member)| (*part as usize, member.clone().into())).collect(),
+            counts_c: it.counts_c,
+            split_guessed: it.is_split_guessed,
+            huge_pages: it.has_huge_pages,
+        }),
     }
 }
 
@@ -111,6 +118,7 @@ impl Tables<'_> {
             let frames = exported.stored.as_ref().map_or(&[][..], |(_, frames)| frames);
             StackDoc {
                 calls: frames.split_inclusive(|frame| !frame.is_inlined()).map(call).collect(),
+                c: stack.source == Source::C,
                 ..StackDoc::default()
             }
         })

@@ -17,6 +17,8 @@ const SAMPLE_TYPES: [(&str, &str); 4] =
 
 const TAG_LABEL: &str = "tag";
 const TENSOR_LABEL: &str = "tensor";
+/// The key and the value of the label on C's samples.
+const C_LABEL: (&str, &str) = ("source", "C");
 
 /// A comment `#heaptally.KEY=VALUE` tells a later reader which code is the user's.
 const COMMENT_PREFIX: &str = "heaptally.";

@@ -10,8 +10,8 @@ use flate2::bufread::MultiGzDecoder;
 use prost::Message;
 use prost::encoding::WireType;
 
-use super::{COMMENT_PREFIX, TAG_LABEL, TENSOR_LABEL, proto, read_text};
-use crate::engine::{Amount, Lazy, RecursionGuard, guarded};
+use super::{C_LABEL, COMMENT_PREFIX, TAG_LABEL, TENSOR_LABEL, proto, read_text};
+use crate::engine::{Amount, Lazy, RecursionGuard, Source, guarded};
 use crate::error::error_type;
 use crate::export::protobuf::{ProtobufError, for_each_field};
 use crate::export::stacks::StackReader;
@@ -206,17 +206,18 @@ fn profile(guard: &RecursionGuard, mut message: proto::Profile, symbols: &mut Sy
         }
         let [allocations, allocated_bytes, blocks, bytes] = columns.map(|it| it.map_or(0.0, |it| values[it] as f64));
         let (live, allocated) = (Amount::exact(bytes, blocks), Amount::exact(allocated_bytes, allocations));
-        let mut sample =
-            Sample { site: Site::new(&reader.stack(&locations, |id| calls.get(&id))?, live, allocated), tag: None };
+        let (mut source, mut tag, mut tensors) = (Source::Rust, None, Vec::new());
         let tensor = |name: String| TensorInfo::named(&name, "cpu");
         for label in labels {
             match &*strings.get(label.key)? {
-                TAG_LABEL => sample.tag = strings.unless_empty(label.text)?.map(Arc::from),
-                TENSOR_LABEL => sample.site.tensors = Vec::from_iter(strings.unless_empty(label.text)?.map(tensor)),
+                TAG_LABEL => tag = strings.unless_empty(label.text)?.map(Arc::from),
+                TENSOR_LABEL => tensors = Vec::from_iter(strings.unless_empty(label.text)?.map(tensor)),
+                key if key == C_LABEL.0 && strings.get(label.text)? == C_LABEL.1 => source = Source::C,
                 _ => {}
             }
         }
-        samples.push(sample);
+        let stack = reader.stack(source, &locations, |id| calls.get(&id))?;
+        samples.push(Sample { site: Site { tensors, ..Site::new(&stack, live, allocated) }, tag });
     }
     let date = (message.time_nanos > 0).then(|| UNIX_EPOCH + Duration::from_nanos(message.time_nanos as u64));
     Ok(Profile { program: reader.program, samples, period: message.period.max(0) as u64, date, sites: Lazy::default() })

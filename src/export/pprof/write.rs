@@ -10,7 +10,8 @@ use indexmap::IndexMap;
 use prost::Message;
 
 use super::strings::Strings;
-use super::{COMMENT_PREFIX, SAMPLE_TYPES, TAG_LABEL, TENSOR_LABEL, proto};
+use super::{C_LABEL, COMMENT_PREFIX, SAMPLE_TYPES, TAG_LABEL, TENSOR_LABEL, proto};
+use crate::engine::Source;
 use crate::export::{emit, since_epoch};
 use crate::model::{Profile, Sample, Site, number};
 use crate::symbols::{Frame, Program};
@@ -100,7 +101,8 @@ impl<'a> Tables<'a> {
         let calls = sample.site.stack.frames_from_caller().split_inclusive(|frame| !frame.is_inlined());
         let Site { live, allocated, .. } = sample.site;
         let values = [allocated.blocks, allocated.bytes, live.blocks, live.bytes];
-        let labels = [(TAG_LABEL, sample.tag()), (TENSOR_LABEL, sample.tensor().map(|tensor| tensor.name()))];
+        let source = (C_LABEL.0, (sample.site.source() == Source::C).then_some(C_LABEL.1));
+        let labels = [(TAG_LABEL, sample.tag()), (TENSOR_LABEL, sample.tensor().map(|tensor| tensor.name())), source];
         let mut label = |key: &str, text: &str| proto::Label { text: self.strings.of(text), key: self.strings.of(key) };
         let labels = labels.into_iter().filter_map(|(key, text)| Some(label(key, text?))).collect();
         proto::Sample {
@@ -143,7 +145,7 @@ impl<'a> Tables<'a> {
 
 impl Profile {
     /// Writes a gzipped pprof heap profile, with the four sample types of Go's
-    /// and the labels `tag` and `tensor`. As in Go's, a stack starts at the code that asked for memory: the frames of
+    /// and the labels `tag`, `tensor` and `source`. As in Go's, a stack starts at the code that asked for memory: the frames of
     /// `Vec` and its like are left out, if the profile has symbols.
     ///
     /// ```

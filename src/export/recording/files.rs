@@ -9,6 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::export::json::Versioned;
+use crate::model::{Part, PartSizes};
 use crate::text::Outline;
 
 /// The name of the file that holds a recording's header and points. A folder that has one is a recording.
@@ -115,9 +116,19 @@ pub struct Point {
     pub anonymous: Option<u64>,
     /// heaptally's own memory. The first release did not record it.
     pub own: Option<u64>,
+    /// C's share of `live`, if C's allocations were counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub c_live: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parts: Option<PartSizes>,
 }
 
 impl Point {
+    /// The bytes in one part of resident memory. Finding those takes time, so only some points have them.
+    pub fn resident_in(&self, part: Part) -> Option<u64> {
+        Some(self.parts?[part as usize])
+    }
+
     pub(crate) fn line(&self) -> io::Result<Vec<u8>> {
         Ok([&serde_json::to_vec(self)?[..], b"\n"].concat())
     }

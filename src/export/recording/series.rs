@@ -81,5 +81,7 @@ fn point_of(header: &Header, head: Head) -> Point {
         resident: None,
         anonymous: None,
         own: None,
+        c_live: stats.c_bytes(),
+        parts: None,
     }
 }

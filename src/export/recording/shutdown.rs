@@ -55,6 +55,8 @@ mod tests {
                 resident,
                 anonymous,
                 own,
+                c_live: None,
+                parts: None,
             }
         };
         last_before_shutdown(&Vec::from_iter((0..=100).map(point)), &|point| point.live, 10)

@@ -85,6 +85,7 @@ impl Recording {
             points.for_each(|point| judge.push_total(self.total(point, own)));
 
             let mut verdict = judge.verdict(guard, outside_until.unwrap_or(u64::MAX));
+            latest.as_ref().inspect(|now| verdict.explain_free_pages(guard, now, &mut || self.peak(symbols).ok()?));
             if self.has_exited() {
                 verdict.time_to_limit = None;
             }
@@ -103,9 +104,9 @@ impl Recording {
     }
 
     fn total(&self, point: &Point, own: u64) -> Total {
-        let Point { live, peak, committed: held, .. } = *point;
+        let Point { live, peak, committed: held, c_live, parts, .. } = *point;
         let resident = point.anonymous.or(point.resident);
-        Total { nanos: self.nanos_of(point), live, peak, held, resident, own: point.own.unwrap_or(own) }
+        Total { nanos: self.nanos_of(point), live, peak, held, resident, own: point.own.unwrap_or(own), c_live, parts }
     }
 }
 

@@ -28,14 +28,18 @@ pub(crate) type Run = [usize; 3];
 
 /// Where the child gets its list of blocks.
 #[derive(Clone, Copy)]
-pub(crate) enum Listing<'a> {
-    /// The list fails if it has fewer blocks than `least_blocks` returns in the child.
-    Allocator {
-        list: BlockLister,
-        max_runs: usize,
-        least_blocks: fn() -> u64,
-    },
-    Given(&'a [Run]),
+pub(crate) struct Listing<'a> {
+    pub(crate) allocator: Option<Lister>,
+    /// The blocks that `allocator` does not list.
+    pub(crate) given: &'a [Run],
+}
+
+/// Its list fails if it has fewer blocks than `least_blocks` returns in the child.
+#[derive(Clone, Copy)]
+pub(crate) struct Lister {
+    pub(crate) list: BlockLister,
+    pub(crate) max_runs: usize,
+    pub(crate) least_blocks: fn() -> u64,
 }
 
 /// How the child ended. Each value is also its exit status.
@@ -104,15 +108,12 @@ fn exit(ending: Ending) -> ! {
 unsafe fn in_child(socket: c_int, files: &[Range<usize>], listing: Listing<'_>, limit: Duration) -> ! {
     // SAFETY: as the caller promises.
     let memory = unsafe { withdraw(socket, files) };
-    let runs = match listing {
-        Listing::Allocator { list, max_runs, least_blocks } => list_runs(list, max_runs, least_blocks),
-        Listing::Given(runs) => runs,
-    };
+    let runs = [listing.allocator.map_or(&[][..], list_runs), listing.given];
     on_signals(libc::SIG_DFL, limit.as_secs() as i32, 0);
-    let head = [usize::from(matches!(listing, Listing::Allocator { .. })), runs.len()];
+    let head = [usize::from(listing.allocator.is_some()), runs[0].len() + runs[1].len()];
     let sent = memory.map_or(0, |file| send_with_file(socket, &head, file));
     send(socket, head.as_ptr().expose_provenance() + sent, size_of_val(&head) - sent);
-    send(socket, runs.as_ptr().expose_provenance(), size_of_val(runs));
+    runs.into_iter().for_each(|runs| send(socket, runs.as_ptr().expose_provenance(), size_of_val(runs)));
     loop {
         let mut request = [0_usize; 2];
         // SAFETY: the kernel writes at most the local's size, and any bits are valid in it.
@@ -190,7 +191,7 @@ extern "C" fn watchdog(signal: c_int) {
     }
 }
 
-fn list_runs(list: BlockLister, max_runs: usize, least_blocks: fn() -> u64) -> &'static [Run] {
+fn list_runs(Lister { list, max_runs, least_blocks }: Lister) -> &'static [Run] {
     let Some(memory) = super::map(max_runs.saturating_mul(size_of::<Run>())) else { exit(Ending::ListingFailed) };
     // SAFETY: the mapping is new, zeroed, aligned to a page and of this size, and it is never unmapped.
     let runs = unsafe { std::slice::from_raw_parts_mut(memory.as_ptr().cast::<Run>(), max_runs) };

@@ -5,27 +5,25 @@ use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::{fs, io};
 
-use crate::sys::{Mapping, PAGE, Resident};
+use super::errno::KeptErrno;
+use crate::sys::{Mapping, PAGE, ResidentSize};
+
+/// Some kernels have pages this large.
+pub(crate) const LARGEST_PAGE: usize = 64 << 10;
 
 /// Copies words from `address`, and returns how many were there before the first unmapped page.
 ///
 /// The kernel does the reading, so memory that another thread writes, frees or unmaps does no harm.
 pub(crate) fn read_words(address: usize, words: &mut [usize]) -> io::Result<usize> {
-    let len = size_of_val(words);
+    let (len, _errno) = (size_of_val(words), KeptErrno::new());
     let ours = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: len };
     let theirs = libc::iovec { iov_base: address as *mut c_void, iov_len: len };
     // SAFETY: the kernel writes at most `len` bytes into `words`, where any bits are valid, and
-    // checks the other range itself. `errno` is this thread's, and is put back for `free`'s caller.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        // A thread id names the process too, and works even after the main thread has exited.
-        let read = libc::process_vm_readv(super::thread_id() as libc::pid_t, &ours, 1, &theirs, 1, 0);
-        match (usize::try_from(read), errno.replace(saved)) {
-            (Ok(bytes), _) => Ok(bytes / size_of::<usize>()),
-            (Err(_), libc::EFAULT) => Ok(0),
-            (Err(_), code) => Err(io::Error::from_raw_os_error(code)),
-        }
+    // checks the other range itself. A thread id names the process too, even after the main thread has exited.
+    let read = unsafe { libc::process_vm_readv(super::thread_id() as libc::pid_t, &ours, 1, &theirs, 1, 0) };
+    match usize::try_from(read).map_err(|_| io::Error::last_os_error()) {
+        Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Ok(0),
+        read => read.map(|bytes| bytes / size_of::<usize>()),
     }
 }
 
@@ -56,14 +54,20 @@ pub(crate) fn all_mappings() -> Vec<Mapping> {
 pub(crate) fn resident_within(range: Range<usize>) -> u64 {
     // The kernel locks the process's mappings during each call, so the calls are short.
     const PAGES_A_CALL: usize = 4096;
-    let (page, mut states) = (page_size(), vec![0_u8; PAGES_A_CALL]);
+    let page = page_size();
     let count = |start: usize| {
-        let len = (range.end - start).min(PAGES_A_CALL * page);
-        // SAFETY: the kernel writes one byte for each page, which `states` has room for, and checks the range itself.
-        let is_mapped = unsafe { libc::mincore(start as *mut c_void, len, states.as_mut_ptr()) } == 0;
-        states[..len.div_ceil(page)].iter().filter(|&state| is_mapped && state & 1 == 1).count()
+        let states = page_states(start, (range.end - start).div_ceil(page).min(PAGES_A_CALL));
+        states.iter().filter(|&state| state & 1 == 1).count()
     };
     ((range.start / page * page..range.end).step_by(PAGES_A_CALL * page).map(count).sum::<usize>() * page) as u64
+}
+
+/// A byte for each of these pages, whose lowest bit says whether it is in physical memory. Allocates.
+pub(super) fn page_states(start: usize, pages: usize) -> Vec<u8> {
+    let mut states = vec![0_u8; pages];
+    // SAFETY: the kernel writes at most one byte for each page, and checks the range itself.
+    unsafe { libc::mincore(start as *mut c_void, pages * page_size(), states.as_mut_ptr()) };
+    states
 }
 
 /// Maps `len` bytes of fresh memory.
@@ -86,8 +90,7 @@ pub(crate) unsafe fn unmap(start: *mut u8, len: usize) {
 
 /// Turns off huge pages for a sparse table, so that touching one byte does not make 2 MiB resident.
 pub(crate) fn keep_sparse<T>(table: &'static T) {
-    // `madvise` needs whole pages, and some kernels have pages this large.
-    const LARGEST_PAGE: usize = 64 << 10;
+    // `madvise` needs whole pages.
     let address = ptr::from_ref(table).addr();
     let start = address.next_multiple_of(LARGEST_PAGE);
     let len = (address + size_of::<T>()).saturating_sub(start) & !(LARGEST_PAGE - 1);
@@ -101,28 +104,22 @@ pub(crate) fn keep_sparse<T>(table: &'static T) {
 /// an invalid request fails with `EFAULT` for a bad address and `EINVAL` for a
 /// good one. Sandboxes allow this call, unlike `process_vm_readv`.
 pub(crate) fn is_readable(address: usize) -> bool {
-    // SAFETY: the request is invalid, so the kernel changes nothing, and it
-    // checks the address itself. `errno` is this thread's, and is put back.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0_usize, 8_usize);
-        let readable = address != 0 && *errno == libc::EINVAL;
-        *errno = saved;
-        readable
-    }
+    let _errno = KeptErrno::new();
+    // SAFETY: the request is invalid, so the kernel changes nothing, and it checks the address itself.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0_usize, 8_usize) };
+    address != 0 && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
 }
 
 /// The process's resident size. Allocates.
-pub(crate) fn resident() -> Option<Resident> {
+pub(crate) fn resident() -> Option<ResidentSize> {
     let text = fs::read_to_string("/proc/self/statm").ok()?;
     let mut pages = text.split(' ').skip(1).map(|field| field.parse::<u64>().ok());
     let (total, shared) = (pages.next()??, pages.next()??);
     let page = page_size() as u64;
-    Some(Resident { total: total * page, anonymous: total.saturating_sub(shared) * page })
+    Some(ResidentSize { total: total * page, anonymous: total.saturating_sub(shared) * page })
 }
 
-fn page_size() -> usize {
+pub(super) fn page_size() -> usize {
     // SAFETY: `sysconf` only returns a number.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

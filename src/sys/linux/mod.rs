@@ -2,8 +2,10 @@
 
 #[cfg(feature = "record-lean")]
 pub(crate) mod child;
+mod errno;
 mod memory;
 mod modules;
+mod pages;
 #[cfg(feature = "record-lean")]
 pub(crate) mod socket;
 mod threads;
@@ -12,7 +14,9 @@ use std::ffi::OsString;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStringExt;
 
-pub(crate) use {memory::*, modules::*, threads::*};
+#[allow(unused_imports, reason = "only the `malloc` family needs it")]
+pub(crate) use errno::KeptErrno;
+pub(crate) use {memory::*, modules::*, pages::*, threads::*};
 
 /// Nanoseconds on a clock that never goes back.
 pub(crate) fn now() -> u64 {

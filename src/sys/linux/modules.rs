@@ -170,11 +170,13 @@ pub(crate) fn is_permanent_module(start: usize) -> bool {
     static STARTS: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
     STARTS.iter().enumerate().any(|(index, known)| {
         if known.load(Ordering::Relaxed) == 0 {
-            // SAFETY: `getauxval` only returns a number.
-            let program = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
-            let libc = libc::getpid as unsafe extern "C" fn() -> libc::pid_t as usize;
-            let module = find_module([program, pin_this_library as fn() as usize, libc][index]);
-            known.store(module.map_or(0, |module| module.start), Ordering::Relaxed);
+            let libc = libc::getpid as unsafe extern "C" fn() -> libc::pid_t as *mut c_void;
+            let module = match index {
+                0 => program_start(),
+                1 => module_of(NonNull::new(pin_this_library as fn() as *mut c_void)),
+                _ => module_of(NonNull::new(libc)),
+            };
+            known.store(module.unwrap_or(0), Ordering::Relaxed);
         }
         known.load(Ordering::Relaxed) == start
     })
@@ -278,10 +280,20 @@ pub(crate) fn optional_function(name: &CStr) -> Option<NonNull<c_void>> {
     NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
 }
 
-/// Whether the `malloc` in use is glibc's, and not a preloaded or linked-in one. Takes the loader's lock.
-#[cfg(target_env = "gnu")]
-pub(crate) fn is_malloc_glibcs() -> bool {
-    let module = |name: &CStr| find_module(optional_function(name)?.addr().get()).map(|module| module.start);
-    // In a static program, neither is found.
-    module(c"malloc") == module(c"gnu_get_libc_version")
+/// As [`optional_function`], among the modules that come after heaptally's.
+#[allow(dead_code, reason = "only the `malloc` family needs it")]
+pub(crate) fn next_function(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: `name` ends in a zero byte.
+    NonNull::new(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) })
+}
+
+/// The first page of the module that has this `function`.
+pub(crate) fn module_of(function: Option<NonNull<c_void>>) -> Option<usize> {
+    Some(find_module(function?.addr().get())?.start)
+}
+
+/// The first page of the executable.
+pub(crate) fn program_start() -> Option<usize> {
+    // SAFETY: `getauxval` only returns a number.
+    module_of(NonNull::new(unsafe { libc::getauxval(libc::AT_ENTRY) } as *mut c_void))
 }

@@ -15,6 +15,13 @@ pub(crate) fn thread_id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
+/// Sleeps for 50 µs. Unlike the C library's sleep, this is no cancellation point, which `malloc` must not be.
+pub(crate) fn nap() {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: 50_000 };
+    // SAFETY: the kernel only reads the local.
+    unsafe { libc::syscall(libc::SYS_clock_nanosleep, libc::CLOCK_MONOTONIC, 0, &raw const time, 0_usize) };
+}
+
 /// The calling thread's name.
 pub(crate) fn current_thread_name() -> ThreadName {
     let mut name = ThreadName::default();
@@ -82,17 +89,16 @@ pub(crate) fn at_thread_exit(hook: fn()) -> bool {
 #[cfg(feature = "record-lean")]
 pub(crate) fn spawn_bare(run: extern "C" fn(*mut c_void) -> *mut c_void, argument: usize) -> std::io::Result<()> {
     // SAFETY: `attributes` is initialised before it is used, the pointers are to locals, and `run` stays loaded: see
-    // `pin_this_library`. `errno` is this thread's, and is put back for the allocator's caller.
+    // `pin_this_library`.
     let code = without_signals(|| unsafe {
-        let (mut thread, mut attributes, errno) =
-            (MaybeUninit::uninit(), MaybeUninit::uninit(), *libc::__errno_location());
+        let (mut thread, mut attributes, _errno) =
+            (MaybeUninit::uninit(), MaybeUninit::uninit(), super::errno::KeptErrno::new());
         libc::pthread_attr_init(attributes.as_mut_ptr());
         libc::pthread_attr_setdetachstate(attributes.as_mut_ptr(), libc::PTHREAD_CREATE_DETACHED);
         libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), 2 << 20);
         let argument = ptr::without_provenance_mut(argument);
         let code = libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), run, argument);
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
-        *libc::__errno_location() = errno;
         code
     });
     if code == 0 { Ok(()) } else { Err(std::io::Error::from_raw_os_error(code)) }

@@ -6,11 +6,12 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::wire::{self, DONE, Refusal};
-use crate::engine::{REGISTRY, RecursionGuard, TABLE};
+use crate::engine::{Entry, LiveBlock, REGISTRY, RecursionGuard, Source, TABLE};
 use crate::export::json;
+use crate::model::Snapshot;
 use crate::owners::Places;
 use crate::sys::cgroup;
-use crate::sys::child::{self, Ending, Listing, Run};
+use crate::sys::child::{self, Ending, Lister, Listing, Run};
 use crate::sys::socket::Descriptor;
 use crate::{allocator, capture};
 
@@ -20,14 +21,14 @@ const MAX_TRIES: usize = 4;
 
 pub(super) fn snapshot_json(guard: &RecursionGuard) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    json::compact_document(guard, capture::folded_snapshot(guard), None).write(&mut bytes as &mut dyn io::Write)?;
+    let snapshot = Snapshot { resident: capture::resident_parts(guard, true), ..capture::folded_snapshot(guard) };
+    json::compact_document(guard, snapshot, None).write(&mut bytes as &mut dyn io::Write)?;
     Ok(bytes)
 }
 
 /// A block is counted after it is allocated and before it is freed, so the allocator has at least this many.
 fn counted_blocks() -> u64 {
-    let counts = REGISTRY.read().counts;
-    counts.allocs.saturating_sub(counts.frees)
+    REGISTRY.read().counts.rust().live_blocks()
 }
 
 /// Sends all but the last reply of `Request::Freeze`, and returns that.
@@ -45,14 +46,13 @@ pub(super) fn freeze(guard: &RecursionGuard, stream: &Descriptor<UnixStream>, is
     let mut pauses = Duration::ZERO;
     for (tries, list) in (1..).zip(lister.into_iter().cycle().take(MAX_TRIES).map(Some).chain([None])) {
         let mut tracked: Vec<Run> = Vec::new();
-        if list.is_none() {
-            TABLE.for_each_live(|entry| tracked.push([entry.address, entry.value.size, 1]));
-        }
+        let is_unlisted = |entry: &Entry<LiveBlock>| list.is_none() || entry.value.stack.source() == Source::C;
+        TABLE.for_each_live_where(is_unlisted, |entry| tracked.push([entry.address, entry.value.size, 1]));
         // C code may have blocks in the same allocator.
         let max_runs = blocks.saturating_mul(2).saturating_add(1 << 22);
         // The counters may include another allocator's blocks, so the last try is not held to them.
         let least_blocks = if tries < MAX_TRIES { counted_blocks } else { || 0 };
-        let listing = list.map_or(Listing::Given(&tracked), |list| Listing::Allocator { list, max_runs, least_blocks });
+        let listing = Listing { given: &tracked, allocator: list.map(|list| Lister { list, max_runs, least_blocks }) };
         let (ending, pause) = match child::serve_frozen(stream.get()?, listing, limit) {
             Ok(result) => result,
             Err(error) => {

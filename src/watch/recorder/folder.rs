@@ -11,7 +11,7 @@ use crate::engine::RecursionGuard;
 use crate::error::in_file;
 use crate::export::recording::files::{self, Header, LOCK, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SERIES, Scan};
 use crate::export::{json, since_epoch};
-use crate::model::Snapshot;
+use crate::model::{Resident, Snapshot};
 use crate::owners::Retainers;
 use crate::symbols::{Resolve, release_debug_info};
 use crate::sys::file_lock::FileLock;
@@ -192,8 +192,14 @@ impl Folder {
         Ok(())
     }
 
-    pub(super) fn add_snapshot(&mut self, guard: &RecursionGuard, reason: Reason) -> io::Result<PathBuf> {
-        let (snapshot, name) = (capture::folded_snapshot(guard), reason.file_name(self.next_number));
+    pub(super) fn add_snapshot(
+        &mut self,
+        guard: &RecursionGuard,
+        reason: Reason,
+        resident: Option<Resident>,
+    ) -> io::Result<PathBuf> {
+        let (snapshot, name) =
+            (Snapshot { resident, ..capture::folded_snapshot(guard) }, reason.file_name(self.next_number));
         let (time, bytes) = (snapshot.time, self.write_snapshot(guard, &name, snapshot)?);
         self.next_number += 1;
         self.snapshots.push(Stored { name: name.clone(), reason, time, bytes });

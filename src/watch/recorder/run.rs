@@ -8,7 +8,7 @@ use super::folder::{Folder, Options};
 use super::prune::prune;
 use crate::engine::{RecursionGuard, TABLE};
 use crate::export::recording::{Point, Reason};
-use crate::model::Sampling;
+use crate::model::{PartSizes, Resident, Sampling};
 use crate::sys::signal::SignalCount;
 use crate::text::Bytes;
 use crate::{capture, owners, sys};
@@ -38,6 +38,10 @@ struct State {
     next_snapshot: Duration,
     next_limit_snapshot: Duration,
     next_scan: Duration,
+    /// For the parts of resident memory: in a point, and with their members in a snapshot.
+    next_parts: [Duration; 2],
+    /// The processor time that those have taken.
+    parts_cost: Duration,
     next_prune: Duration,
     /// The processor time that periodic snapshots and points have taken.
     periodic_cost: Duration,
@@ -79,12 +83,12 @@ impl Run {
         if age >= self.state.next_point && self.attempt(|run| run.folder.restore()) == Some(true) {
             self.state.next_snapshot = age;
         }
-        let processor_time = sys::thread_time();
+        let processor_time = self.processor_time();
         if age >= self.state.next_snapshot {
             let is_saved = self.attempt(|run| run.snapshot_without_scan(guard, Reason::Periodic)).is_some();
             self.attempt(|run| run.save_peak(guard, 1.05));
             let cost = self.started.elapsed() - age;
-            self.state.periodic_cost += sys::thread_time() - processor_time;
+            self.state.periodic_cost += self.processor_time() - processor_time;
             let gap = self.options.period.unwrap_or_else(|| self.default_gap(age, cost));
             self.state.next_snapshot = age.saturating_add(gap.max(2 * cost));
             // A scan for retainers costs far more than a snapshot. It has a budget of its own, so that it does not
@@ -96,10 +100,26 @@ impl Run {
                 self.state.next_scan = age.saturating_add(by_default.max(2 * cost));
             }
         } else if age >= self.state.next_point {
-            self.attempt(|run| run.point(guard));
-            self.state.periodic_cost += sys::thread_time() - processor_time;
+            self.attempt(|run| run.point(guard, None));
+            self.state.periodic_cost += self.processor_time() - processor_time;
         }
         rest.min(self.state.next_point.min(self.state.next_snapshot).saturating_sub(self.started.elapsed()))
+    }
+
+    /// This thread's processor time, without that for the parts of resident memory, which have a budget of their own.
+    fn processor_time(&self) -> Duration {
+        sys::thread_time().saturating_sub(self.state.parts_cost)
+    }
+
+    /// Splits resident memory, if that is due. Points and snapshots may each take 1/400 of the time for it, or more while
+    /// the run is so young that it would get too few readings.
+    fn parts_if_due(&mut self, guard: &RecursionGuard, with_members: bool) -> Option<Resident> {
+        let (age, before) = (self.started.elapsed(), sys::thread_time());
+        let next = Some(&mut self.state.next_parts[usize::from(with_members)]).filter(|next| age >= **next)?;
+        let resident = capture::resident_parts(guard, with_members);
+        let cost = sys::thread_time() - before;
+        (*next, self.state.parts_cost) = (age + (400 * cost).min(age / 6).max(10 * cost), self.state.parts_cost + cost);
+        resident
     }
 
     /// The time to the next snapshot, after one that took `cost`. A short run needs several snapshots to show a trend,
@@ -174,8 +194,14 @@ impl Run {
             self.state.next_prune = self.started.elapsed() + Duration::from_secs(1);
             prune(&self.options.parent, self.folder.path(), bytes);
         }
-        let saved = self.folder.restore().and_then(|_| self.folder.add_snapshot(guard, reason));
-        let noted = self.point(guard);
+        if reason != Reason::Periodic {
+            self.state.next_parts = Default::default();
+        }
+        // At the limit the process may be about to die, so the snapshot goes first, and its point gets the parts.
+        let resident = (reason != Reason::Limit).then(|| self.parts_if_due(guard, true)).flatten();
+        let parts = resident.as_ref().map(|resident| resident.sizes);
+        let saved = self.folder.restore().and_then(|_| self.folder.add_snapshot(guard, reason, resident));
+        let noted = self.point(guard, parts);
         saved.and_then(|path| noted.map(|()| path))
     }
 
@@ -187,7 +213,9 @@ impl Run {
         self.folder.set_scan(&owners::untyped_retainers(guard)?, live, at_exit)
     }
 
-    fn point(&mut self, guard: &RecursionGuard) -> io::Result<()> {
+    /// `parts` are those of a moment ago, if they are known.
+    fn point(&mut self, guard: &RecursionGuard, parts: Option<PartSizes>) -> io::Result<()> {
+        let parts = parts.or_else(|| Some(self.parts_if_due(guard, false)?.sizes));
         let (age, processor_time) = (self.started.elapsed(), sys::thread_time());
         let (stats, overhead) = (capture::stats(), capture::overhead());
         let (committed, resident) = (capture::held_bytes(guard), sys::resident());
@@ -205,6 +233,8 @@ impl Run {
             resident: resident.map(|resident| resident.total),
             anonymous: resident.map(|resident| resident.anonymous),
             own: Some(overhead.own_bytes + overhead.symbol_bytes),
+            c_live: stats.c_bytes(),
+            parts,
         })
     }
 

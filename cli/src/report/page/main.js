@@ -29,17 +29,27 @@ function findInFlame(text) {
 }
 
 /** @param {Suspect} suspect */
-function suspectOf({ rate, about, name, place, holding, holder, parts, stack }) {
+function suspectOf({ rate, about, name, place, holding, callee, holder, parts, stack }) {
   const lines = (/** @type {string[]} */ texts) => texts.map((text) => element("p", "stack", text));
   const pace = [element("p", "rate", `${about ? "~" : "+"}${bytes(rate)}/s`), element("p", "quiet", `${bytes(rate * 3600)} an hour`)];
   const what = [
     element("p", "", element("b", "", name), " ", element("code", "", button("link", place, () => findInFlame(place)))),
     element("p", "", `Holds ${holding.replace("  ", ": ")}`),
+    ...(callee ? [element("p", "", "Allocated by C code, in ", element("code", "", callee))] : []),
     ...(holder ? [element("p", "", "Held by ", element("code", "", holder))] : []),
     ...lines(parts),
     element("details", "", element("summary", "", "Stack"), ...lines(stack)),
   ];
   return element("div", "suspect", element("div", "", ...pace), element("div", "", ...what));
+}
+
+/**
+ * A line of the verdict. Advice is indented, and has code between backticks.
+ * @param {string} line
+ */
+function noteOf(line) {
+  const pieces = line.trim().split("`").map((piece, index) => (index % 2 ? element("code", "", piece) : piece));
+  return element("p", line.startsWith(" ") ? "quiet advice" : "", ...pieces);
 }
 
 function drawCharts() {
@@ -52,13 +62,14 @@ function drawCharts() {
 
 function fillPage() {
   const section = (/** @type {string} */ title, /** @type {Node} */ body) => element("section", "", element("h2", "", title), body);
-  const { state, text, note, suspects } = page.verdict;
+  const { state, text, notes = [], suspects } = page.verdict;
   document.title = `${page.title} · heaptally`;
   byId("title").textContent = page.title;
   byId("subtitle").textContent = page.subtitle;
   byId("facts").append(...page.facts.map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value))));
   byId("verdict").className = state;
-  byId("verdict").append(element("h2", "", text), ...(note ? [element("p", "", note)] : []), ...suspects.map(suspectOf));
+  byId("verdict").append(element("h2", "", text), ...notes.map(noteOf), ...suspects.map(suspectOf));
+  if (page.resident) byId("stacks").before(section(page.resident.title, tableOf(page.resident)));
   byId("views").append(...page.views.map((view) => button("", view.name, () => showView(view))));
   byId("details").append(
     ...page.histograms.map((histogram) => section(histogram.title, binsOf(histogram))),

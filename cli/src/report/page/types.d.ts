@@ -33,6 +33,8 @@ interface Suspect {
   name: string;
   place: string;
   holding: string;
+  /** The C function that the line called. */
+  callee: string | null;
   holder: string | null;
   parts: string[];
   stack: string[];
@@ -70,7 +72,8 @@ interface Page {
   title: string;
   subtitle: string;
   facts: [name: string, value: string][];
-  verdict: { state: "bad" | "good" | "unknown"; text: string; note?: string | null; suspects: Suspect[] };
+  verdict: { state: "bad" | "good" | "unknown"; text: string; notes?: string[]; suspects: Suspect[] };
+  resident?: Table | null;
   series?: Series;
   scans?: [title: string, scan: Scan][];
   views: View[];

@@ -17,6 +17,24 @@ thread_local! {
     static BOUNDS: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
 }
 
+/// While a value of this type exists, the C library is not asked for the bounds of this thread's stack. It calls `malloc`
+/// under the lock that answering takes. Unless the bounds are known already, each page is probed instead.
+pub(crate) struct Unasked(Option<(usize, usize)>);
+
+impl Unasked {
+    #[inline]
+    pub(crate) fn start() -> Self {
+        Self(BOUNDS.replace(BOUNDS.get().or(Some((0, 0)))))
+    }
+}
+
+impl Drop for Unasked {
+    #[inline]
+    fn drop(&mut self) {
+        BOUNDS.set(self.0);
+    }
+}
+
 /// The part of the running stack that may be read.
 #[derive(Clone, Copy)]
 pub(super) struct StackMemory {

@@ -15,6 +15,7 @@ use super::{Boundary, MAX_FRAMES};
 use crate::engine::stacks::{self, StackNode};
 use crate::sys::{self, LoadedModule};
 use memory::StackMemory;
+pub(crate) use memory::Unasked;
 use rule::{Rule, Special};
 
 pub(crate) const STATIC_BYTES: usize = cache::STATIC_BYTES + recent::STATIC_BYTES;

@@ -1,0 +1,225 @@
+//! The functions that stand in for glibc's. Each behaves as C's function of its name, and has that one's conditions.
+//!
+//! Each is generic, so that it is compiled into the crate that uses the macro. In a program, that makes reading the
+//! thread-local a single instruction. As in `Tally`, the hot path is inlined, and the `_cold` functions do the rest.
+
+#![allow(missing_docs, clippy::missing_safety_doc, clippy::extra_unused_type_parameters, reason = "see above")]
+
+use std::hint::black_box;
+use std::ptr::null_mut;
+
+use super::chunk;
+use super::next::{self, is_counted};
+use crate::engine::Source::C;
+use crate::engine::{self, Boundary, FILTER, hooks, internal_c};
+use crate::sys;
+
+/// `free` has no size, so C's bytes are usable sizes, which are the same at both ends of a block's life.
+///
+/// # Safety
+/// Blocks are counted, and `block` is a live one of glibc's.
+#[inline(always)]
+unsafe fn size_of_block(block: *mut u8) -> usize {
+    // SAFETY: as the caller promises.
+    unsafe { if chunk::IS_HEADER_READABLE { chunk::size_from_header(block) } else { next::USABLE_SIZE.get()(block) } }
+}
+
+/// Runs `allocate`, which calls a function of the next allocator, and counts its block.
+///
+/// # Safety
+/// `allocate` is sound once the functions are found, and returns null or a new block that is aligned to `align`.
+#[inline(always)]
+unsafe fn new_block(align: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
+    if !is_counted() {
+        // SAFETY: as the caller promises.
+        return unsafe { new_block_cold(align, allocate) };
+    }
+    // SAFETY: blocks are counted, so the block is glibc's.
+    unsafe { count(allocate(), align) }
+}
+
+/// # Safety
+/// As `new_block`.
+#[cold]
+#[inline(never)]
+unsafe fn new_block_cold(align: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
+    let block = if next::is_found_for_block() { allocate() } else { null_mut() };
+    // SAFETY: if blocks are counted, the block is glibc's.
+    if is_counted() { unsafe { count(block, align) } } else { block }
+}
+
+/// # Safety
+/// Blocks are counted, and `block` is null or a new one of glibc's.
+#[inline(always)]
+unsafe fn count(block: *mut u8, align: usize) -> *mut u8 {
+    if block.is_null() {
+        return block;
+    }
+    // SAFETY: as the caller promises.
+    let (size, slot) = (unsafe { size_of_block(block) }, engine::hot_slot());
+    if !slot.allows_alloc(size) {
+        // SAFETY: as the caller promises.
+        return unsafe { count_cold(block, size, align) };
+    }
+    if slot.count_alloc(C, size) { sample_or_flush(block, size) } else { block }
+}
+
+/// # Safety
+/// Blocks are counted, and `block` is a new one of glibc's, of this size.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn count_cold(block: *mut u8, size: usize, align: usize) -> *mut u8 {
+    if engine::is_guarded() {
+        // SAFETY: nobody else has seen the block.
+        unsafe { next::FREE.get()(block) };
+        return internal_c::alloc(size, align);
+    }
+    let _errno = sys::KeptErrno::new();
+    hooks::on_alloc(C, block.addr(), size, /* is_counted */ false, Boundary::at(&block));
+    black_box(block)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn sample_or_flush(block: *mut u8, size: usize) -> *mut u8 {
+    let _errno = sys::KeptErrno::new();
+    hooks::on_alloc(C, block.addr(), size, /* is_counted */ true, Boundary::at(&block));
+    black_box(block)
+}
+
+/// Defines functions that return a new block. After each signature come its next function and the block's alignment.
+macro_rules! allocating {
+    ($($name:ident($($argument:ident),*) = $next:ident, $align:expr;)*) => {$(
+        pub unsafe extern "C" fn $name<T>($($argument: usize),*) -> *mut u8 {
+            // SAFETY: the arguments are passed on unchanged.
+            unsafe { new_block($align, move || next::$next.get()($($argument),*)) }
+        }
+    )*};
+}
+
+allocating! {
+    malloc(size) = MALLOC, 1;
+    calloc(count, size) = CALLOC, 1;
+    aligned_alloc(align, size) = ALIGNED_ALLOC, align;
+    memalign(align, size) = MEMALIGN, align;
+    valloc(size) = VALLOC, sys::LARGEST_PAGE;
+    pvalloc(size) = PVALLOC, sys::LARGEST_PAGE;
+}
+
+pub unsafe extern "C" fn posix_memalign<T>(place: *mut *mut u8, align: usize, size: usize) -> i32 {
+    let mut code = libc::ENOMEM;
+    // SAFETY: the next function writes to a local, and the caller promises that `place` can be written.
+    unsafe {
+        let block = new_block(align, || {
+            let mut block = null_mut();
+            code = next::POSIX_MEMALIGN.get()(&mut block, align, size);
+            block
+        });
+        match code {
+            0 if block.is_null() && size > 0 => return libc::ENOMEM,
+            0 => place.write(block),
+            _ => {}
+        }
+    }
+    code
+}
+
+pub unsafe extern "C" fn free<T>(block: *mut u8) {
+    if block.is_null() {
+        return;
+    }
+    // SAFETY: the caller gives up a live block. The filter marks all of the arena, so a block with a clear cell is glibc's.
+    unsafe {
+        if is_counted() && FILTER.is_clear(block.addr()) && engine::hot_slot().try_count_free(C, size_of_block(block)) {
+            next::FREE.get()(block);
+        } else {
+            free_cold(block);
+        }
+    }
+}
+
+/// # Safety
+/// As `free`, and `block` is not null.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn free_cold(block: *mut u8) {
+    // SAFETY: the block's address tells whether it is the arena's, and it goes back to where it came from.
+    unsafe {
+        if is_counted() {
+            let _errno = sys::KeptErrno::new();
+            if engine::is_internal(block.addr()) {
+                return internal_c::free(block);
+            }
+            hooks::on_free(C, block.addr(), size_of_block(block));
+        }
+        if next::is_found() {
+            next::FREE.get()(block);
+        }
+    }
+}
+
+pub unsafe extern "C" fn realloc<T>(block: *mut u8, size: usize) -> *mut u8 {
+    // SAFETY: the caller passes null or a live block. With a clear cell, that is glibc's.
+    unsafe {
+        if block.is_null() {
+            return new_block(1, move || next::REALLOC.get()(block, size));
+        }
+        if !(is_counted() && size > 0 && FILTER.is_clear(block.addr())) {
+            return realloc_cold(block, size);
+        }
+        let (old, slot) = (size_of_block(block), engine::hot_slot());
+        if !slot.allows_realloc(old, size) {
+            return realloc_cold(block, size);
+        }
+        let moved = next::REALLOC.get()(block, size);
+        if moved.is_null() {
+            return moved;
+        }
+        // The usable size can be over the limit that the requested size was under.
+        let new = size_of_block(moved);
+        if slot.count_realloc(C, old, new) || !slot.allows_alloc(new) { sample_or_flush(moved, new) } else { moved }
+    }
+}
+
+/// # Safety
+/// As `realloc`, and `block` is not null.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn realloc_cold(block: *mut u8, size: usize) -> *mut u8 {
+    // SAFETY: the block's address tells whether it is the arena's, and it stays with its allocator. A copy goes to a new
+    // block, and has no more bytes than either.
+    unsafe {
+        if !is_counted() {
+            return if next::is_found() { next::REALLOC.get()(block, size) } else { null_mut() };
+        }
+        if size == 0 {
+            free_cold(block);
+            return null_mut();
+        }
+        let errno = sys::KeptErrno::new();
+        if engine::is_internal(block.addr()) {
+            let moved = internal_c::alloc(size, 1);
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, size.min(internal_c::size(block)));
+                internal_c::free(block);
+            }
+            return moved;
+        }
+        let call = hooks::Realloc::begin(block.addr(), size_of_block(block));
+        drop(errno);
+        let (moved, _errno) = (next::REALLOC.get()(block, size), sys::KeptErrno::new());
+        call.end(C, moved.addr(), if moved.is_null() { 0 } else { size_of_block(moved) }, Boundary::at(&moved));
+        moved
+    }
+}
+
+pub unsafe extern "C" fn malloc_usable_size<T>(block: *mut u8) -> usize {
+    // SAFETY: the caller passes null or a live block, whose address tells whose it is.
+    unsafe {
+        match () {
+            () if is_counted() && engine::is_internal(block.addr()) => internal_c::size(block),
+            () if next::is_found() => next::USABLE_SIZE.get()(block),
+            () => 0,
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Judges each part of resident memory: whether it grows, or stands far above the heap.
+
+use super::curve::Rise;
+use super::outcome::{Growth, PartVerdict};
+use super::totals::{MIN_OUTSIDE_GAIN, Series};
+use crate::analysis::thinning::least_missed;
+use crate::model::{Member, Part, PartSizes, Resident};
+
+const MAX_READINGS: usize = 512;
+const MAX_DESCRIPTIONS: usize = 8;
+/// A smaller part is not worth a sentence unless it grows.
+pub(super) const MIN_LARGE: u64 = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct PartHistory {
+    /// Each reading's time on the judge's clock and in nanoseconds, oldest first.
+    readings: Vec<(f64, u64, PartSizes)>,
+    /// The readings that have members, with their times in nanoseconds.
+    descriptions: Vec<(u64, Resident)>,
+}
+
+impl PartHistory {
+    pub(super) fn push_sizes(&mut self, time: f64, nanos: u64, sizes: PartSizes) {
+        if self.readings.last().is_none_or(|last| last.0 <= time) {
+            self.readings.push((time, nanos, sizes));
+        }
+        if self.readings.len() > MAX_READINGS {
+            self.readings.remove(least_missed(&self.readings, |reading| (reading.0 * 1e6) as u64).unwrap_or(1));
+        }
+    }
+
+    pub(super) fn describe(&mut self, nanos: u64, resident: &Resident) {
+        self.descriptions.push((nanos, resident.clone()));
+        if self.descriptions.len() > MAX_DESCRIPTIONS {
+            self.descriptions.remove(least_missed(&self.descriptions, |it| it.0).unwrap_or(1));
+        }
+    }
+
+    /// The last sizes until a moment in nanoseconds, with the last members until then.
+    pub(super) fn latest(&self, until: u64) -> Option<Resident> {
+        let described =
+            self.descriptions.iter().rfind(|it| it.0 <= until).or(self.descriptions.first()).map(|it| &it.1);
+        let sizes = self.readings.iter().rfind(|it| it.1 <= until).map(|it| it.2).or(described.map(|it| it.sizes))?;
+        Some(Resident { sizes, ..described.cloned().unwrap_or_default() })
+    }
+
+    fn series(&self, until: u64, size: &dyn Fn(&PartSizes) -> u64) -> Series {
+        Series::new(self.readings.iter().filter(|it| it.1 <= until).map(|it| (it.0, size(&it.2))))
+    }
+
+    /// The parts that are worth naming: those that grow, fastest first, and then the others, largest first.
+    /// `heap_grows` says whether the counters do. `growth` turns a rise into seconds.
+    pub(super) fn judge(
+        &self,
+        until: u64,
+        min_span: f64,
+        heap_grows: bool,
+        growth: &dyn Fn(Rise) -> Growth,
+    ) -> Vec<PartVerdict> {
+        let Some(now) = self.latest(until) else { return Vec::new() };
+        let is_heap = |part: Part| now.is_heap(part);
+        let sum = |sizes: &PartSizes, wanted: &dyn Fn(Part) -> bool| {
+            Part::ALL
+                .iter()
+                .filter(|&&part| wanted(part))
+                .fold(0_u64, |sum, &part| sum.saturating_add(sizes[part as usize]))
+        };
+        let (heap, whole) = (self.series(until, &|it| sum(it, &is_heap)), self.series(until, &|it| sum(it, &|_| true)));
+        let judge = |&part: &Part| {
+            let is_real = |rise: &Rise| {
+                let (gain, of_heap) = (rise.gain.value, heap.gain(rise.measured));
+                // Pages that only pass from one part to another are no growth.
+                whole.gain(rise.measured) > gain / 2.0
+                    && match part {
+                        // Writing to blocks that were allocated earlier makes them resident.
+                        _ if is_heap(part) => heap_grows,
+                        // These follow the heap, as rounding and as the blocks that containers have outgrown.
+                        Part::FreePages => gain > 1.5 * of_heap,
+                        Part::CHeap if now.is_split_guessed => gain > of_heap,
+                        // These have bounds of their own.
+                        Part::Code | Part::Heaptally => false,
+                        _ => true,
+                    }
+            };
+            let rise =
+                self.series(until, &|sizes| sizes[part as usize]).rise(min_span, MIN_OUTSIDE_GAIN).filter(is_real);
+            let (bytes, share) = (now.bytes(part), if part == Part::Code { 2 } else { 5 });
+            let is_large =
+                !is_heap(part) && bytes >= MIN_LARGE.max(sum(&now.sizes, &is_heap) / 2).max(now.total() / share);
+            let member = if rise.is_some() { self.fastest(&now, part) } else { now.members(part).next() }.cloned();
+            (rise.is_some() || is_large).then(|| PartVerdict {
+                part,
+                bytes,
+                growth: rise.map(growth),
+                member,
+                burst: None,
+                survivors: None,
+            })
+        };
+        let mut verdicts = Vec::from_iter(Part::ALL.iter().filter_map(judge));
+        crate::model::largest_first(&mut verdicts, |it| it.bytes as f64);
+        crate::model::largest_first(&mut verdicts, |it| it.growth.map_or(0.0, |growth| growth.bytes_per_second));
+        verdicts
+    }
+
+    /// The member that has gained most in the later half of the descriptions.
+    fn fastest<'a>(&self, now: &'a Resident, part: Part) -> Option<&'a Member> {
+        let earlier = &self.descriptions.get(self.descriptions.len().saturating_sub(1) / 2)?.1;
+        let gain = |member: &&Member| {
+            let before = earlier.members(part).find(|other| other.name == member.name);
+            (member.bytes.saturating_sub(before.map_or(0, |it| it.bytes)), member.bytes)
+        };
+        now.members(part).max_by_key(gain)
+    }
+}
+
+/// The joint growth of the parts that the counters do not see, and whose pages the kernel cannot drop.
+pub(super) fn growth_outside_heap(parts: &[PartVerdict], resident: &Resident) -> Option<Growth> {
+    let outside = parts.iter().filter(|it| !resident.is_heap(it.part) && it.part != Part::MappedFiles);
+    outside.filter_map(|it| it.growth).reduce(|a, b| Growth {
+        bytes_per_second: a.bytes_per_second + b.bytes_per_second,
+        since: a.since.min(b.since),
+    })
+}

@@ -1,0 +1,161 @@
+//! The parts of resident memory, and their verdicts, without `malloc` in the line.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use heaptally::{Logger, Part, Report, Sampling};
+
+use crate::common::growth::{self, check, resident};
+use crate::common::{Case, HOSTILE, at_line};
+use crate::{block, cases, resident};
+
+pub const CASES: &[Case] = cases![
+    resident::the_parts_have_their_fixed_names,
+    #[cfg(target_env = "gnu")]
+    resident::small_c_blocks_grow_the_c_heap,
+    #[cfg(target_env = "gnu")]
+    resident::so_do_those_with_mappings_of_their_own,
+    resident::waiting_threads_grow_the_stacks,
+    resident::threads_that_were_never_joined_are_named,
+    resident::anonymous_mappings_grow,
+    resident::a_mapped_file_grows_and_is_no_leak,
+    #[cfg(feature = "mimalloc")]
+    resident::bursts_grow_the_free_pages,
+    resident::the_survivors_of_a_burst_are_named_though_of_another_line,
+    resident::a_growing_heap_names_no_other_part,
+    resident::pages_that_were_never_written_cost_nothing,
+    resident::a_process_that_cannot_be_dumped_has_parts_too,
+];
+
+fn report() -> Report {
+    Logger::every(Duration::MAX).report()
+}
+
+fn the_parts_have_their_fixed_names() {
+    let names =
+        "Rust heap, C heap, allocator's free pages, thread stacks, anonymous mappings, mapped files, code, heaptally";
+    let resident = resident();
+    assert_eq!(Vec::from_iter(resident.parts().map(|(name, _)| name)).join(", "), names);
+    let program = std::env::current_exe().unwrap();
+    assert!(resident.members(Part::Code).any(|member| program.as_os_str() == &*member.name), "{resident:#}");
+    assert!(report().verdict().parts.is_empty());
+}
+
+#[cfg(target_env = "gnu")]
+fn small_c_blocks_grow_the_c_heap() {
+    let report = check(Part::CHeap, growth::c_blocks(4000));
+    assert!(report.contains("in the C heap") && report.contains("write `heaptally::install!(malloc);`"), "{report}");
+}
+
+#[cfg(target_env = "gnu")]
+fn so_do_those_with_mappings_of_their_own() {
+    let mut step = growth::c_blocks(200_000);
+    // The kernel joins this mapping with the blocks.
+    check(Part::CHeap, || (step(), growth::map(40_000, None).fill(1)).0);
+}
+
+fn waiting_threads_grow_the_stacks() {
+    let report = check(Part::ThreadStacks, growth::waiting_threads);
+    assert!(report.contains("200 threads named \"waiter\": ") && report.contains("Bound the number"), "{report}");
+}
+
+fn threads_that_were_never_joined_are_named() {
+    let (mut logger, mut handles) = (Logger::every(Duration::MAX), Vec::new());
+    let mut round = |_| {
+        let spawn = |_| std::thread::Builder::new().name("client\n1".into()).spawn(|| black_box([7_u8; 8192]).len());
+        handles.extend((0..200).map(spawn));
+        crate::common::eventually("the threads' ends", || std::fs::read_dir("/proc/self/task").unwrap().count() == 1);
+        logger.report()
+    };
+    let report = (0..6).map(&mut round).collect::<Vec<Report>>().remove(5).to_string();
+    let (whose, cure) = ("1200 threads named \"client\\n1\", of which 1200 ended", "Join it, or drop its `JoinHandle`");
+    assert!(report.contains("/s in thread stacks") && report.contains(whose) && report.contains(cure), "{report}");
+    handles.into_iter().for_each(|handle| _ = handle.unwrap().join());
+    assert!(resident().bytes(Part::ThreadStacks) < 2 << 20);
+}
+
+fn anonymous_mappings_grow() {
+    let report = check(Part::AnonymousMappings, growth::anonymous_mappings);
+    assert!(report.contains("calls `mmap` itself"), "{report}");
+    let listed: u64 = resident().members(Part::AnonymousMappings).map(|member| member.bytes).sum();
+    assert!(listed > 150 << 20, "{:#}", resident());
+}
+
+fn a_mapped_file_grows_and_is_no_leak() {
+    let name = HOSTILE.replace(['/', '\n'], "") + "\x1b[2J";
+    let report = check(Part::MappedFiles, growth::mapped_file(&name));
+    assert!(report.contains(r"&amp; 12\u{1b}[2J (deleted): 2") && report.contains("No line keeps growing"), "{report}");
+    assert!(!report.contains("the limit"), "{report}");
+}
+
+#[cfg(feature = "mimalloc")]
+fn bursts_grow_the_free_pages() {
+    let report = check(Part::FreePages, bursts());
+    assert!(report.contains("`MIMALLOC_PURGE_DELAY=0`"), "{report}");
+}
+
+fn the_survivors_of_a_burst_are_named_though_of_another_line() {
+    heaptally::set_sampling(Sampling::Every(8192));
+    let _earlier: Vec<Vec<u8>> = (0..5000).map(|_| block!(100)).collect();
+    let (mut burst, mut kept) = (Vec::with_capacity(100_000), Vec::with_capacity(2500));
+    let line = line!();
+    for index in 0..100_000 {
+        burst.push(black_box(vec![1_u8; 1000]));
+        kept.extend((index % 40 == 0).then(|| block!(1000)));
+    }
+    drop(burst);
+    let report = report();
+    let [free] = &report.verdict().parts[..] else { panic!("{report}") };
+    assert!(free.part == Part::FreePages && free.growth.is_none() && free.bytes > 80 << 20, "{report}");
+    let found =
+        [(&free.burst, line + 2), (&free.survivors, line + 3)].map(|(it, line)| at_line(it.as_slice(), line).len());
+    assert!(found == [1, 1] && report.to_string().contains("Its survivors pin them"), "{report}");
+}
+
+/// The heap has a vector that doubles, and blocks that the allocator rounds up by half or more.
+fn a_growing_heap_names_no_other_part() {
+    let (mut logger, mut kept) = (Logger::every(Duration::MAX), Vec::new());
+    for _ in 0..12 {
+        kept.extend((0..200_000).map(|_| black_box(vec![1_u8; 9])));
+        let report = logger.report();
+        assert!(report.verdict().parts.iter().all(|it| it.part == Part::RustHeap || it.growth.is_none()), "{report}");
+    }
+    assert!(logger.report().verdict().outside_heap.is_none());
+}
+
+fn pages_that_were_never_written_cost_nothing() {
+    let (mut reserved, only_read) = (block!(1 << 30), growth::map(100 << 20, None));
+    reserved.resize(50 << 20, 1);
+    assert!(only_read.iter().step_by(4096).all(|byte| *black_box(byte) == 0));
+    let (_vast, parts) = (growth::map(1 << 40, None), resident());
+    assert!(parts.bytes(Part::RustHeap).abs_diff(50 << 20) < 5 << 20, "{parts:#}");
+    assert!(parts.bytes(Part::AnonymousMappings) < 4 << 20, "{parts:#}");
+    let report = report();
+    assert!(report.verdict().parts.is_empty(), "{report}");
+    assert_eq!(report.to_string().contains("That takes addresses, and no memory"), report.fragmentation().is_some());
+}
+
+/// A daemon that gives up root's rights can no longer open its own `pagemap`.
+fn a_process_that_cannot_be_dumped_has_parts_too() {
+    let _kept = (black_box(vec![1_u8; 40 << 20]), growth::anonymous_mappings());
+    // SAFETY: these calls take only numbers. The first fails unless the test runs as root.
+    unsafe { (libc::setuid(65534), libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong)) };
+    assert!(std::fs::File::open("/proc/self/pagemap").is_err());
+    let is_filtered = std::fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t2");
+    let Some(parts) = heaptally::resident() else { return assert!(is_filtered) };
+    let sizes = [Part::RustHeap, Part::AnonymousMappings].map(|part| parts.bytes(part) >> 20);
+    assert!((40..43).contains(&sizes[0]) && (19..24).contains(&sizes[1]), "{parts:#}");
+}
+
+/// Each burst has blocks of a new size, which do not fit where those of the last were. One block in 32 survives.
+#[cfg(feature = "mimalloc")]
+fn bursts() -> impl FnMut() {
+    let (mut size, mut others) = (256, Vec::<Vec<u8>>::with_capacity(100_000));
+    move || {
+        size += size / 4;
+        let burst = (0..growth::STEP / size * 32 / 31).map(|_| vec![1_u8; size]);
+        others.extend(burst);
+        let mut index = 0;
+        others.retain(|block| block.len() < size || (index += 1, index % 32 == 0).1);
+    }
+}
