@@ -82,8 +82,4 @@ impl Counts {
     pub(crate) fn since(self, earlier: Self) -> Self {
         Self { all: self.all.minus(earlier.all), c: self.c.minus(earlier.c) }
     }
-
-    pub(crate) fn rust(self) -> Counters {
-        self.all.minus(self.c)
-    }
 }

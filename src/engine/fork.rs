@@ -3,6 +3,7 @@
 //! Only the forking thread exists in the child, so a lock that another thread held would stay locked for ever.
 //! The forking thread therefore takes every lock first, and releases them all in both processes.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
@@ -17,6 +18,12 @@ use crate::sys::{self, ThreadName};
 static DEPTH: AtomicU64 = AtomicU64::new(0);
 static NO_FORK: Lock<()> = Lock::new(());
 static NO_FORK_BRIEFLY: Lock<()> = Lock::new(());
+
+/// If C's calls are counted: the functions that lock, unlock and reset glibc's list of streams.
+///
+/// glibc's `fork` locks that list after all handlers. Its holder may be waiting for a thread that is in `malloc`, and so
+/// for the engine's locks. The lock is recursive, so we take it before those.
+pub(crate) static STREAM_LOCK: OnceLock<[extern "C" fn(); 3]> = OnceLock::new();
 
 static IS_FORKING: AtomicBool = AtomicBool::new(false);
 /// How many threads are in [`between_forks`].
@@ -65,6 +72,7 @@ extern "C" fn lock_all() {
         std::thread::sleep(Duration::from_micros(100));
     }
     sys::pause_module_search();
+    STREAM_LOCK.get().inspect(|[lock, ..]| lock());
     NO_FORK_BRIEFLY.acquire();
     REGISTRY.slots.acquire();
     // SAFETY: the registry's lock was taken on the line above.
@@ -94,6 +102,7 @@ fn unlock_all(in_child: bool) {
         NO_FORK_BRIEFLY.release();
         NO_FORK.release();
     }
+    STREAM_LOCK.get().inspect(|[_, unlock, reset]| if in_child { reset() } else { unlock() });
 }
 
 /// Runs in the child, where every thread but the forking one counts as exited.

@@ -3,8 +3,8 @@
 //! The standard `Mutex` offers neither: it boxes its state on some platforms,
 //! and only its guard can release it.
 //!
-//! To avoid deadlock, locks are taken in this order: `NO_FORK`, `NO_FORK_BRIEFLY`, the registry, a slot, the
-//! peak, a shard, the quarantine, the arena.
+//! To avoid deadlock, locks are taken in this order: `NO_FORK`, glibc's list of streams, `NO_FORK_BRIEFLY`, the
+//! registry, a slot, the peak, a shard, the quarantine, the arena.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

@@ -44,6 +44,8 @@ pub(crate) use counts::Counts;
 pub use counts::{Counters, Source};
 pub(crate) use epitaph::Epitaph;
 pub(crate) use filter::FILTER;
+#[allow(unused_imports, reason = "only the `malloc` family needs it")]
+pub(crate) use fork::STREAM_LOCK;
 pub(crate) use fork::{between_forks, fork_depth, register_fork_handlers, without_fork, without_fork_briefly};
 pub(crate) use guard::{GuardedMutex, Lazy, RecursionGuard, guarded};
 pub(crate) use inspect::*;

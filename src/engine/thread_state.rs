@@ -19,6 +19,9 @@ static ALWAYS_COLD: Slot = Slot::unowned();
 
 const _: () = assert!(size_of::<Slot>() <= 256 && std::mem::offset_of!(Slot, ceiling) <= 64);
 
+/// More than an exiting thread can free, which is a few blocks for each stack in glibc's cache.
+const MAX_FREES_WITHOUT_SLOT: u16 = 20_000;
+
 #[derive(Clone, Copy)]
 enum Stage {
     /// The thread has no slot yet, and has freed this many of C's blocks.
@@ -103,7 +106,7 @@ impl ThreadState {
     /// The C library frees blocks on a thread whose exit hooks have all run. A slot that the thread claimed then would
     /// never be given back, so a thread that has only freed gets none at first.
     pub(super) fn slot_for_c_free(&self) -> &'static Slot {
-        let Stage::New(frees @ ..256) = self.stage.get() else { return self.slot() };
+        let Stage::New(frees @ ..MAX_FREES_WITHOUT_SLOT) = self.stage.get() else { return self.slot() };
         self.stage.set(Stage::New(frees + 1));
         &REGISTRY.shared
     }

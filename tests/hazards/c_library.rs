@@ -22,6 +22,11 @@ pub const CASES: &[Case] = cases![
     c_library::fork_handlers_may_allocate_and_wait_for_threads_that_do,
     c_library::program_forks => helper(),
     c_library::a_fork_does_not_deadlock_with_streams,
+    c_library::nor_with_the_loaders_lock,
+    c_library::nor_with_a_thread_that_registers_handlers,
+    c_library::a_wrapper_of_mmap_may_allocate,
+    #[cfg(target_arch = "x86_64")]
+    c_library::the_cold_path_keeps_the_vector_registers,
     c_library::threads_started_by_c_count_and_leave_no_slot,
     c_library::the_c_library_may_hold_a_threads_lock,
     c_library::a_cancelled_thread_is_not_ended_inside_malloc,
@@ -248,8 +253,61 @@ fn a_fork_does_not_deadlock_with_streams() {
     fork_under(&[&read, &|| _ = unsafe { libc::fflush(null_mut()) }]);
 }
 
+/// Taking a snapshot keeps forks out while it waits for the loader's lock, whose holder opens a stream.
+fn nor_with_the_loaders_lock() {
+    extern "C" fn open_a_stream(_: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        unsafe { libc::fclose(libc::fopen(c"/dev/null".as_ptr(), c"r".as_ptr())) + 1 }
+    }
+    let iterate = || {
+        unsafe { libc::dl_iterate_phdr(Some(open_a_stream), null_mut()) };
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    };
+    let look = || {
+        heaptally::snapshot().write_json(std::io::sink(), heaptally::export::Symbols::Later).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    };
+    fork_under(&[&iterate, &look]);
+}
+
+/// glibc grows its list of handlers under a lock that `fork` takes between handlers. So that must not count, or wait.
+fn nor_with_a_thread_that_registers_handlers() {
+    unsafe extern "C" {
+        fn __register_atfork(before: usize, parent: usize, child: usize, module: usize) -> c_int;
+    }
+    let before = (c(), heaptally::overhead().own_bytes);
+    (0..20_000).for_each(|_| assert_eq!(unsafe { __register_atfork(0, 0, 0, 0) }, 0));
+    assert_eq!((c(), heaptally::overhead().own_bytes), before);
+}
+
+fn a_wrapper_of_mmap_may_allocate() {
+    let source = "#include <stdlib.h>\n#include <sys/syscall.h>\n#include <unistd.h>
+        void *volatile early;
+        static void note(void) { void *volatile block = malloc(32); free(block); }
+        void *mmap(void *at, size_t len, int a, int b, int c, long d) { note(); return (void *)syscall(SYS_mmap, at, len, a, b, c, d); }
+        int munmap(void *at, size_t len) { note(); return syscall(SYS_munmap, at, len); }
+        int madvise(void *at, size_t len, int advice) { note(); return syscall(SYS_madvise, at, len, advice); }
+        __attribute__((constructor)) static void start(void) { alarm(60); early = malloc(100008); }";
+    preloaded("c_library::program_frees_an_early_block", source);
+}
+
+#[cfg(target_arch = "x86_64")]
+fn the_cold_path_keeps_the_vector_registers() {
+    heaptally::set_sampling(heaptally::Sampling::All);
+    unsafe { libc::free(black_box(libc::malloc(100))) };
+    let mut values = [1.5_f64, 2.5];
+    let [first, second] = &mut values;
+    unsafe {
+        std::arch::asm!(
+            "call {}", "mov rdi, rax", "call {}", sym libc::malloc, sym libc::free,
+            inout("rdi") 100_usize => _, inout("xmm0") *first, inout("xmm1") *second, clobber_abi("C"),
+        );
+    }
+    assert_eq!(values, [1.5, 2.5]);
+}
+
 fn threads_started_by_c_count_and_leave_no_slot() {
-    let source = "#include <pthread.h>\n#include <stdlib.h>
+    let source = "#include <limits.h>\n#include <pthread.h>\n#include <stdlib.h>
         static void *volatile kept;
         static int done;
         static void *keep(void *unused) { kept = malloc(100008); __sync_fetch_and_add(&done, 1); return 0; }
@@ -265,9 +323,20 @@ fn threads_started_by_c_count_and_leave_no_slot() {
                 pthread_create(&thread, &attributes, i % 4 ? idle : keep, 0);
             }
             while (__sync_fetch_and_add(&done, 0) < 200) sched_yield();
+            // The last thread's exit frees hundreds of blocks.
+            pthread_t small[600];
+            pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_JOINABLE);
+            pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN + (48 << 10));
+            for (int i = 0; i < 600; i++) if (pthread_create(small + i, &attributes, idle, 0)) abort();
+            for (int i = 0; i < 600; i++) pthread_join(small[i], 0);
+            pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+            pthread_attr_setstacksize(&attributes, 41 << 20);
+            pthread_create(&thread, &attributes, idle, 0);
         }";
+    let threads = std::fs::read_dir("/proc/self/task").unwrap().count();
     unsafe { c_function::<extern "C" fn()>(c_library("threads", source, ""), c"run")() };
-    eventually("the slots", || heaptally::threads().iter().filter(|row| row.id.is_some()).count() == 1);
+    eventually("the threads' ends", || std::fs::read_dir("/proc/self/task").unwrap().count() <= threads);
+    assert_eq!(heaptally::threads().iter().filter(|row| row.id.is_some()).count(), 1);
     let snapshot = heaptally::snapshot();
     let text = snapshot.sites()[0].to_string();
     assert!(text.contains(" in 50 blocks") && text.ends_with("at keep of lib.so"), "{text}");
@@ -289,7 +358,8 @@ fn the_c_library_may_hold_a_threads_lock() {
         libc::pthread_create(&mut thread, null_mut(), ask, null_mut());
         libc::pthread_join(thread, null_mut());
     }
-    assert!(format!("{:#?}", heaptally::snapshot().sites()).contains("ask"));
+    let is_under_the_lock = |site: &heaptally::Site| site.to_string().contains("ask (tests/hazards/c_library.rs");
+    assert!(heaptally::snapshot().sites().iter().any(is_under_the_lock));
 }
 
 /// A fork holds all of our locks, so the thread often sleeps as it waits for one.

@@ -18,6 +18,8 @@ pub const CASES: &[Case] = cases![
     libraries::heaptrack_sees_the_same_blocks => needs("heaptrack, SQLite and g++"),
     libraries::valgrind_and_we_stay_out_of_each_others_way => needs("Valgrind"),
     libraries::a_preloaded_allocator_keeps_its_place,
+    libraries::so_do_glibcs_checks_of_the_heap => needs("glibc 2.34 or later"),
+    libraries::program_overruns => helper(),
     libraries::program_works => helper(),
     libraries::program_tells_what_is_counted => helper(),
 ];
@@ -164,6 +166,20 @@ fn valgrind_and_we_stay_out_of_each_others_way() {
         let ran = output(valgrind.env("TEST_CASE", "libraries::program_tells_what_is_counted")).ok();
         assert!(ran.stdout == "1000 None" && ran.stderr.contains("replaces `malloc`"), "{ran:?}");
     }
+}
+
+fn program_overruns() {
+    unsafe {
+        let block = std::hint::black_box(libc::malloc(10)).cast::<u8>();
+        block.add(10).write_volatile(!block.add(10).read_volatile());
+        libc::free(block.cast());
+    }
+}
+
+fn so_do_glibcs_checks_of_the_heap() {
+    let checks = [("LD_PRELOAD", "libc_malloc_debug.so.0"), ("MALLOC_CHECK_", "3")];
+    let ran = output(program("libraries::program_overruns").envs(checks));
+    assert!(ran.stderr.contains("counting only Rust's") && ran.stderr.contains("free(): invalid pointer"), "{ran:?}");
 }
 
 /// This allocator aborts if it is given a block that is not its own.

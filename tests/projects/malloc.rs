@@ -19,6 +19,7 @@ pub extern "C" fn count() {
 }
 #[allow(dead_code)]
 fn main() {
+    unsafe { libc::free(std::hint::black_box(libc::memalign(64, 64))) };
     count();
 }"#;
 
@@ -96,6 +97,16 @@ fn a_shared_library_counts_only_rust() {
     let mut ran = output(host.env("LIBRARY", Project::target().join("debug/libmalloc_plugin.so")));
     ran.stdout = ran.stdout.split_inclusive('\n').filter_map(|line| Some(&line[line.find("1000 ")?..])).collect();
     assert_steps_aside(ran, "`install!(malloc)` works only in a program");
+}
+
+#[test]
+#[ignore = "builds the library in other ways"]
+fn heaptally_in_a_rust_dylib_is_no_endless_loop() {
+    let project = project("malloc_dylib", "[lib]\ncrate-type = [\"dylib\"]", "src/main.rs");
+    let main = "use malloc_dylib::heaptally;\nheaptally::install!(malloc);\nfn main() {}";
+    let ran =
+        output(&mut project.write("src/lib.rs", "pub use heaptally;").write("src/main.rs", main).cargo("run -q")).ok();
+    assert!(ran.stderr.contains("heaptally is in a shared library"), "{ran:?}");
 }
 
 #[test]

@@ -5,10 +5,13 @@
 
 #![allow(missing_docs, clippy::missing_safety_doc, clippy::extra_unused_type_parameters, reason = "see above")]
 
+use std::cell::Cell;
 use std::hint::black_box;
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 use super::chunk;
+use super::forks::IS_REGISTERING;
 use super::next::{self, is_counted};
 use crate::engine::Source::C;
 use crate::engine::{self, Boundary, FILTER, hooks, internal_c};
@@ -22,6 +25,29 @@ use crate::sys;
 unsafe fn size_of_block(block: *mut u8) -> usize {
     // SAFETY: as the caller promises.
     unsafe { if chunk::IS_HEADER_READABLE { chunk::size_from_header(block) } else { next::USABLE_SIZE.get()(block) } }
+}
+
+/// Runs the cold path's `work`, and leaves `errno` and the vector registers as they were. On x86-64, glibc before 2.40
+/// calls `malloc` for a library's thread-locals without saving those registers, which its own `malloc` seldom touches.
+#[inline(never)]
+fn unnoticed(work: &dyn Fn()) {
+    #[repr(align(16))]
+    struct Registers(#[allow(dead_code, reason = "the processor uses it")] [u8; 512]);
+    let mut registers = MaybeUninit::<Registers>::uninit();
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the instruction writes 512 bytes, which are aligned to 16.
+    unsafe {
+        std::arch::asm!("fxsave64 [{}]", in(reg) registers.as_mut_ptr(), options(nostack, preserves_flags))
+    };
+    let errno = sys::KeptErrno::new();
+    work();
+    drop(errno);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it reads what was saved above, and changes only registers that a call may change.
+    unsafe {
+        std::arch::asm!("fxrstor64 [{}]", in(reg) registers.as_mut_ptr(), clobber_abi("C"), options(nostack, preserves_flags))
+    };
+    black_box(&mut registers);
 }
 
 /// Runs `allocate`, which calls a function of the next allocator, and counts its block.
@@ -43,7 +69,7 @@ unsafe fn new_block(align: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8
 #[cold]
 #[inline(never)]
 unsafe fn new_block_cold(align: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
-    let block = if next::is_found_for_block() { allocate() } else { null_mut() };
+    let block = if next::is_found() { allocate() } else { null_mut() };
     // SAFETY: if blocks are counted, the block is glibc's.
     if is_counted() { unsafe { count(block, align) } } else { block }
 }
@@ -69,21 +95,24 @@ unsafe fn count(block: *mut u8, align: usize) -> *mut u8 {
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn count_cold(block: *mut u8, size: usize, align: usize) -> *mut u8 {
+    if IS_REGISTERING.get() {
+        return block;
+    }
     if engine::is_guarded() {
         // SAFETY: nobody else has seen the block.
         unsafe { next::FREE.get()(block) };
         return internal_c::alloc(size, align);
     }
-    let _errno = sys::KeptErrno::new();
-    hooks::on_alloc(C, block.addr(), size, /* is_counted */ false, Boundary::at(&block));
+    let boundary = Boundary::at(&block);
+    unnoticed(&|| hooks::on_alloc(C, block.addr(), size, /* is_counted */ false, boundary));
     black_box(block)
 }
 
 #[cold]
 #[inline(never)]
 extern "C" fn sample_or_flush(block: *mut u8, size: usize) -> *mut u8 {
-    let _errno = sys::KeptErrno::new();
-    hooks::on_alloc(C, block.addr(), size, /* is_counted */ true, Boundary::at(&block));
+    let boundary = Boundary::at(&block);
+    unnoticed(&|| hooks::on_alloc(C, block.addr(), size, /* is_counted */ true, boundary));
     black_box(block)
 }
 
@@ -145,14 +174,14 @@ pub unsafe extern "C" fn free<T>(block: *mut u8) {
 unsafe extern "C" fn free_cold(block: *mut u8) {
     // SAFETY: the block's address tells whether it is the arena's, and it goes back to where it came from.
     unsafe {
-        if is_counted() {
-            let _errno = sys::KeptErrno::new();
-            if engine::is_internal(block.addr()) {
-                return internal_c::free(block);
-            }
-            hooks::on_free(C, block.addr(), size_of_block(block));
+        let is_internal = Cell::new(false);
+        if is_counted() && !IS_REGISTERING.get() {
+            unnoticed(&|| match engine::is_internal(block.addr()) {
+                true => (internal_c::free(block), is_internal.set(true)).0,
+                false => hooks::on_free(C, block.addr(), size_of_block(block)),
+            });
         }
-        if next::is_found() {
+        if !is_internal.get() && next::is_found() {
             next::FREE.get()(block);
         }
     }
@@ -189,7 +218,7 @@ unsafe extern "C" fn realloc_cold(block: *mut u8, size: usize) -> *mut u8 {
     // SAFETY: the block's address tells whether it is the arena's, and it stays with its allocator. A copy goes to a new
     // block, and has no more bytes than either.
     unsafe {
-        if !is_counted() {
+        if !is_counted() || IS_REGISTERING.get() {
             return if next::is_found() { next::REALLOC.get()(block, size) } else { null_mut() };
         }
         if size == 0 {

@@ -3,11 +3,18 @@
 //! The handlers that were registered first run closest to the fork. A shared library registers its own before our
 //! constructor runs, so we stand in for the function behind `pthread_atfork`, and go first.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_void};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::next::{self, Handler};
-use crate::{engine, sys};
+use crate::engine::{self, STREAM_LOCK};
+use crate::sys;
+
+thread_local! {
+    /// Set while glibc may grow its list of handlers. It holds a lock then that a forking thread takes after the engine's,
+    /// so the list goes straight to glibc, and is never counted.
+    pub(super) static IS_REGISTERING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Stands in for glibc's `__register_atfork`.
 ///
@@ -23,30 +30,35 @@ pub unsafe extern "C" fn register_atfork<T>(
     if !next::is_found() {
         return libc::ENOMEM;
     }
+    // SAFETY: the functions are found, and the arguments are passed on unchanged.
+    let register = || unsafe { next::REGISTER_ATFORK.get()(before, parent, child, module) };
+    if !next::is_counted() {
+        return register();
+    }
+    if STREAM_LOCK.get().is_none() {
+        find_stream_lock();
+    }
     // Registering ours comes back here.
-    if next::may_count() {
-        engine::register_fork_handlers();
-    }
-    // SAFETY: the arguments are passed on unchanged.
-    let code = unsafe { next::REGISTER_ATFORK.get()(before, parent, child, module) };
-    static LOCKS_STREAMS: AtomicBool = AtomicBool::new(false);
-    if next::may_count() && !LOCKS_STREAMS.swap(true, Ordering::Relaxed) {
-        lock_streams_first();
-    }
+    engine::register_fork_handlers();
+    register_uncounted(&register)
+}
+
+/// The guard sends each call of the family to the cold path, which reads the flag.
+fn register_uncounted(register: &dyn Fn() -> i32) -> i32 {
+    IS_REGISTERING.set(true);
+    let code = engine::guarded(|_| register());
+    IS_REGISTERING.set(false);
     code
 }
 
-/// After all handlers, glibc's `fork` locks its list of streams. The holder of that lock may be waiting for a thread that
-/// is in `malloc`, and so for the engine's locks. The lock is recursive, so we take it before those.
-fn lock_streams_first() {
+fn find_stream_lock() {
     let function = |name: &CStr| {
         // SAFETY: each of the three takes nothing and returns nothing, and is made for use around a fork.
-        sys::optional_function(name)
-            .map(|it| unsafe { std::mem::transmute::<*mut c_void, extern "C" fn()>(it.as_ptr()) })
+        Some(unsafe { std::mem::transmute::<*mut c_void, extern "C" fn()>(sys::optional_function(name)?.as_ptr()) })
     };
     if let [Some(lock), Some(unlock), Some(reset)] =
         [c"_IO_list_lock", c"_IO_list_unlock", c"_IO_list_resetlock"].map(function)
     {
-        sys::at_fork(lock, unlock, reset);
+        let _ = STREAM_LOCK.set([lock, unlock, reset]);
     }
 }

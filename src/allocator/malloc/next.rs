@@ -4,12 +4,11 @@
 //! allocated. Nothing here uses a thread-local, since reading one from a shared library can call `malloc`.
 
 use std::ffi::{CStr, c_void};
-use std::hint::black_box;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32};
 
-use super::chunk;
+use super::{chunk, symbols};
 use crate::sys;
 
 /// A function of the next allocator. `F` is its type.
@@ -32,6 +31,8 @@ macro_rules! next {
     };
 }
 
+const OLD_VERSIONS: &[&CStr] = &[c"GLIBC_2.2.5", c"GLIBC_2.16", c"GLIBC_2.17"];
+
 type Block = *mut u8;
 pub(super) type Handler = Option<extern "C" fn()>;
 
@@ -53,9 +54,8 @@ next! {
 enum State {
     Unknown,
     Counted,
-    /// All is well, but no block has been asked of us yet. If that stays so, the linker preferred another `malloc`.
-    Ready,
     InLibrary,
+    Replaced,
     NotExported,
     NotGlibc,
 }
@@ -68,25 +68,11 @@ pub(crate) fn is_counted() -> bool {
     STATE.load(Acquire) == State::Counted as u8
 }
 
-pub(super) fn may_count() -> bool {
-    [State::Ready as u8, State::Counted as u8].contains(&STATE.load(Acquire))
-}
-
 /// Finds the functions unless that is done. It returns false only to a call that the search itself makes, which must
 /// then fail. glibc before 2.34 makes one, and does without the memory.
 #[inline]
 pub(super) fn is_found() -> bool {
     STATE.load(Acquire) != State::Unknown as u8 || find_once()
-}
-
-/// As [`is_found`], for a call that allocates. The first one starts the counting.
-#[inline]
-pub(super) fn is_found_for_block() -> bool {
-    let is_found = is_found();
-    if STATE.load(Relaxed) == State::Ready as u8 {
-        STATE.store(State::Counted as u8, Release);
-    }
-    is_found
 }
 
 #[cold]
@@ -108,21 +94,27 @@ fn find_once() -> bool {
 }
 
 fn find() -> State {
-    let module = sys::module_of;
-    let ours = module(NonNull::new(find as fn() -> State as *mut c_void));
+    let (module, program) = (sys::module_of, sys::program_start());
     let glibc = module(sys::optional_function(c"gnu_get_libc_version"));
-    let (mut is_exported, mut is_glibc) = (true, true);
+    let is_in_program = module(NonNull::new(find as fn() -> State as *mut c_void)) == program;
+    let (mut lost_to, mut is_glibc) = (None, true);
     for (next, name) in ALL {
-        let first = sys::optional_function(name);
-        let function = if module(first) == ours { sys::next_function(name) } else { first };
+        let mut function = sys::optional_function(name);
+        if function.is_some_and(symbols::is_ours) {
+            // glibc's library for checking the heap has these symbols only in their oldest versions.
+            let mut in_old_version = OLD_VERSIONS.iter().filter_map(|version| sys::next_function(name, Some(version)));
+            function = in_old_version.find(|&it| module(Some(it)) != glibc).or_else(|| sys::next_function(name, None));
+        } else {
+            lost_to = lost_to.or(module(function));
+        }
         next.store(function.map_or(ptr::null_mut(), NonNull::as_ptr), Relaxed);
-        is_exported &= module(first) == ours;
         is_glibc &= module(function) == glibc || *name == c"__register_atfork";
     }
     match () {
-        () if ours != sys::program_start() => State::InLibrary,
-        () if !is_exported => State::NotExported,
-        () if is_glibc && (!chunk::IS_HEADER_READABLE || has_glibcs_headers()) => State::Ready,
+        () if !is_in_program => State::InLibrary,
+        () if lost_to == program => State::Replaced,
+        () if lost_to.is_some() => State::NotExported,
+        () if is_glibc && (!chunk::IS_HEADER_READABLE || has_glibcs_headers()) => State::Counted,
         () => State::NotGlibc,
     }
 }
@@ -141,12 +133,12 @@ fn has_glibcs_headers() -> bool {
 /// Says why C's allocations are not counted, if they are not.
 #[inline]
 pub(crate) fn at_start() {
-    // SAFETY: the block is freed once.
-    unsafe { libc::free(black_box(libc::malloc(1))) };
     let is_in = |state: State| is_found() && STATE.load(Acquire) == state as u8;
     let why = match () {
-        () if is_counted() => return,
-        () if is_in(State::InLibrary) => "`install!(malloc)` works only in a program, and this is a shared library",
+        () if is_in(State::Counted) => return,
+        () if is_in(State::InLibrary) => {
+            "`install!(malloc)` works only in a program, and heaptally is in a shared library"
+        }
         () if is_in(State::NotExported) => "the linker was told not to export `malloc` from the program",
         () if is_in(State::NotGlibc) => "another allocator or a tool replaces `malloc`, as with LD_PRELOAD or Valgrind",
         () => "another allocator in the program replaces `malloc`",

@@ -1,7 +1,22 @@
 //! The macro that defines the symbols of the `malloc` family.
 //!
 //! They are weak, so that another allocator that is linked into the program wins, and causes no link error. Stable
-//! Rust can define a weak symbol only in assembly, so each is a jump to its function.
+//! Rust can define a weak symbol only in assembly, so each is a jump to its function. A mark precedes it.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use crate::sys;
+
+/// The bytes before each symbol.
+const MARK: [u8; 16] = *b"heaptally's jump";
+
+/// Whether a function is one of those that the macro defines.
+pub(super) fn is_ours(function: NonNull<c_void>) -> bool {
+    let mark = function.as_ptr().cast::<[u8; 16]>().wrapping_sub(1);
+    // SAFETY: the kernel has said that both halves can be read, and nothing writes to code.
+    [0, 8].iter().all(|offset| sys::is_readable(mark.addr() + offset)) && unsafe { mark.read() } == MARK
+}
 
 /// Defines the symbols. `install!(malloc)` expands to this.
 #[doc(hidden)]
@@ -36,6 +51,7 @@ macro_rules! __define_malloc {
         ::core::arch::global_asm!(
             ::core::concat!(".pushsection .text.heaptally_", ::core::stringify!($name), ",\"ax\",%progbits"),
             ".p2align 4",
+            ".ascii \"heaptally's jump\"",
             ::core::concat!(".weak ", ::core::stringify!($name)),
             ::core::concat!(".type ", ::core::stringify!($name), ",%function"),
             ::core::concat!(::core::stringify!($name), ":"),

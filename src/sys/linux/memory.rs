@@ -5,6 +5,9 @@ use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::{fs, io};
 
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+use libc::mmap;
+
 use super::errno::KeptErrno;
 use crate::sys::{Mapping, PAGE, ResidentSize};
 
@@ -35,7 +38,8 @@ pub(crate) unsafe fn purge(block: *mut u8, size: usize) -> bool {
     let page = page_size();
     let (start, end) = (block.addr().next_multiple_of(page), (block.addr() + size) / page * page);
     // SAFETY: these pages lie within the caller's block.
-    start < end && unsafe { libc::madvise(block.with_addr(start).cast(), end - start, libc::MADV_DONTNEED) } == 0
+    start < end
+        && unsafe { libc::syscall(libc::SYS_madvise, block.with_addr(start), end - start, libc::MADV_DONTNEED) } == 0
 }
 
 /// Whether the `bytes` below a stack `pointer` are all mapped, which means that no guard page is among them.
@@ -70,12 +74,24 @@ pub(super) fn page_states(start: usize, pages: usize) -> Vec<u8> {
     states
 }
 
+/// The arena maps and unmaps under its lock. A library may wrap the C library's functions for that, and call `malloc`
+/// from them, so the kernel is called directly.
+///
+/// # Safety
+/// As C's `mmap`.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+unsafe fn mmap(at: *mut c_void, len: usize, access: i32, kind: i32, file: isize, offset: usize) -> *mut c_void {
+    // SAFETY: as the caller promises.
+    let start = unsafe { libc::syscall(libc::SYS_mmap, at, len, access as isize, kind as isize, file, offset) };
+    ptr::with_exposed_provenance_mut(start as usize)
+}
+
 /// Maps `len` bytes of fresh memory.
 pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
     let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: an anonymous mapping at an address of the kernel's choosing
     // touches no existing memory.
-    let start = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
+    let start = unsafe { mmap(ptr::null_mut(), len, access, kind, -1, 0) };
     if start == libc::MAP_FAILED { None } else { NonNull::new(start.cast()) }
 }
 
@@ -85,7 +101,7 @@ pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
 /// `start` and `len` are those of one [`map`] call, and the memory is not used again.
 pub(crate) unsafe fn unmap(start: *mut u8, len: usize) {
     // SAFETY: the caller gives up the whole mapping.
-    unsafe { libc::munmap(start.cast(), len) };
+    unsafe { libc::syscall(libc::SYS_munmap, start, len) };
 }
 
 /// Turns off huge pages for a sparse table, so that touching one byte does not make 2 MiB resident.

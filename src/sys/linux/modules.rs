@@ -281,10 +281,16 @@ pub(crate) fn optional_function(name: &CStr) -> Option<NonNull<c_void>> {
 }
 
 /// As [`optional_function`], among the modules that come after heaptally's.
+#[cfg(target_env = "gnu")]
 #[allow(dead_code, reason = "only the `malloc` family needs it")]
-pub(crate) fn next_function(name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: `name` ends in a zero byte.
-    NonNull::new(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) })
+pub(crate) fn next_function(name: &CStr, version: Option<&CStr>) -> Option<NonNull<c_void>> {
+    // SAFETY: both strings end in a zero byte.
+    NonNull::new(unsafe {
+        match version {
+            Some(version) => libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()),
+            None => libc::dlsym(libc::RTLD_NEXT, name.as_ptr()),
+        }
+    })
 }
 
 /// The first page of the module that has this `function`.

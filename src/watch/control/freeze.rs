@@ -28,7 +28,8 @@ pub(super) fn snapshot_json(guard: &RecursionGuard) -> io::Result<Vec<u8>> {
 
 /// A block is counted after it is allocated and before it is freed, so the allocator has at least this many.
 fn counted_blocks() -> u64 {
-    REGISTRY.read().counts.rust().live_blocks()
+    let counts = REGISTRY.read().counts;
+    counts.all.minus(counts.c).live_blocks()
 }
 
 /// Sends all but the last reply of `Request::Freeze`, and returns that.
