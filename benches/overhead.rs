@@ -21,7 +21,7 @@ const TURNS: usize = 20;
 
 const WORKLOADS: [&str; 7] = ["pairs", "mixed", "mixed-2-threads", "remote-free", "serde_json", "regex", "btree"];
 
-const C_WORKLOADS: [&str; 3] = ["c-pairs", "c-mixed", "sqlite"];
+const C_WORKLOADS: [&str; 4] = ["c-pairs", "c-mixed", "sqlite", "sqlite-uncached"];
 
 struct Peer {
     name: &'static str,

@@ -25,24 +25,21 @@ pub fn mixed(sizes: &[(u16, u16)]) -> usize {
     sizes.len()
 }
 
-/// Fills a table with an index, and queries it. Each statement is prepared anew.
-pub fn sqlite() -> usize {
-    let run = || {
-        let (database, mut random) = (rusqlite::Connection::open_in_memory()?, fastrand::Rng::with_seed(4));
-        database.execute_batch(
-            "CREATE TABLE t (id INTEGER PRIMARY KEY, name TEXT, n INT); CREATE INDEX i ON t (name); BEGIN",
-        )?;
-        for id in 0..500 {
-            database.execute(
-                "INSERT INTO t VALUES (?, ?, ?)",
-                (id, format!("name-{}", random.u32(..100)), random.u32(..)),
-            )?;
-        }
-        for id in 0..100 {
-            let query = "SELECT count(*), group_concat(n) FROM t WHERE name = ? ORDER BY n";
-            black_box(database.query_row(query, [format!("name-{id}")], |row| row.get::<_, i64>(0))?);
-        }
-        rusqlite::Result::<usize>::Ok(1)
-    };
-    run().expect("valid SQL")
+/// Fills a table with an index, and queries it. Unless `is_cached`, each statement is prepared anew, which makes SQLite
+/// allocate several times as often.
+pub fn sqlite(is_cached: bool) -> rusqlite::Result<usize> {
+    let (database, mut random) = (rusqlite::Connection::open_in_memory()?, fastrand::Rng::with_seed(4));
+    database.set_prepared_statement_cache_capacity(if is_cached { 16 } else { 0 });
+    database.execute_batch(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, name TEXT, n INT); CREATE INDEX i ON t (name); BEGIN",
+    )?;
+    for id in 0..if is_cached { 2000 } else { 500 } {
+        let row = (id, format!("name-{}", random.u32(..100)), random.u32(..));
+        database.prepare_cached("INSERT INTO t VALUES (?, ?, ?)")?.execute(row)?;
+    }
+    for id in 0..100 {
+        let mut query = database.prepare_cached("SELECT count(*), group_concat(n) FROM t WHERE name = ? ORDER BY n")?;
+        black_box(query.query_row([format!("name-{id}")], |row| row.get::<_, i64>(0))?);
+    }
+    Ok(1)
 }

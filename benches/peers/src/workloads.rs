@@ -34,7 +34,8 @@ pub fn by_name(name: &str) -> Batch {
             let sizes = sizes();
             Box::new(move || c_workloads::mixed(&sizes))
         }
-        "sqlite" => Box::new(c_workloads::sqlite),
+        "sqlite" => Box::new(|| c_workloads::sqlite(true).expect("valid SQL")),
+        "sqlite-uncached" => Box::new(|| c_workloads::sqlite(false).expect("valid SQL")),
         _ => panic!("no workload is named {name}"),
     }
 }

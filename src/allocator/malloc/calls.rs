@@ -12,7 +12,7 @@ use std::ptr::null_mut;
 
 use super::chunk;
 use super::forks::IS_REGISTERING;
-use super::next::{self, is_counted};
+use super::next::{self, Next, is_counted};
 use crate::engine::Source::C;
 use crate::engine::{self, Boundary, FILTER, hooks, internal_c};
 use crate::sys;
@@ -25,6 +25,16 @@ use crate::sys;
 unsafe fn size_of_block(block: *mut u8) -> usize {
     // SAFETY: as the caller promises.
     unsafe { if chunk::IS_HEADER_READABLE { chunk::size_from_header(block) } else { next::USABLE_SIZE.get()(block) } }
+}
+
+/// As `size_of_block`, or `None` to leave the block to the cold path.
+///
+/// # Safety
+/// As that function.
+#[inline(always)]
+unsafe fn size_for_hot_path(block: *mut u8) -> Option<usize> {
+    // SAFETY: as the caller promises.
+    unsafe { if chunk::IS_HEADER_READABLE { chunk::size_unless_mapped(block) } else { Some(size_of_block(block)) } }
 }
 
 /// Runs the cold path's `work`, and leaves `errno` and the vector registers as they were. On x86-64, glibc before 2.40
@@ -50,28 +60,31 @@ fn unnoticed(work: &dyn Fn()) {
     black_box(&mut registers);
 }
 
-/// Runs `allocate`, which calls a function of the next allocator, and counts its block.
+/// Has `allocate` call the `next` function, and counts its block.
 ///
 /// # Safety
-/// `allocate` is sound once the functions are found, and returns null or a new block that is aligned to `align`.
+/// `allocate` is sound with that function, and returns null or a new block that is aligned to `align`.
 #[inline(always)]
-unsafe fn new_block(align: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
-    if !is_counted() {
-        // SAFETY: as the caller promises.
-        return unsafe { new_block_cold(align, allocate) };
+unsafe fn new_block<F: Copy>(next: &Next<F>, align: usize, allocate: impl FnOnce(F) -> *mut u8) -> *mut u8 {
+    // SAFETY: if blocks are counted, the block is glibc's.
+    unsafe {
+        match next.if_counted() {
+            Some(function) => count(allocate(function), align),
+            None => new_block_cold(allocate, next, align),
+        }
     }
-    // SAFETY: blocks are counted, so the block is glibc's.
-    unsafe { count(allocate(), align) }
 }
 
 /// # Safety
 /// As `new_block`.
 #[cold]
 #[inline(never)]
-unsafe fn new_block_cold(align: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
-    let block = if next::is_found() { allocate() } else { null_mut() };
-    // SAFETY: if blocks are counted, the block is glibc's.
-    if is_counted() { unsafe { count(block, align) } } else { block }
+unsafe fn new_block_cold<F: Copy>(allocate: impl FnOnce(F) -> *mut u8, next: &Next<F>, align: usize) -> *mut u8 {
+    // SAFETY: the function is used once it is found. If blocks are counted, the block is glibc's.
+    unsafe {
+        let block = if next::is_found() { allocate(next.get()) } else { null_mut() };
+        if is_counted() { count(block, align) } else { block }
+    }
 }
 
 /// # Safety
@@ -81,20 +94,23 @@ unsafe fn count(block: *mut u8, align: usize) -> *mut u8 {
     if block.is_null() {
         return block;
     }
+    let slot = engine::hot_slot();
     // SAFETY: as the caller promises.
-    let (size, slot) = (unsafe { size_of_block(block) }, engine::hot_slot());
-    if !slot.allows_alloc(size) {
+    match unsafe { size_for_hot_path(block) }.filter(|&size| slot.allows_alloc(size)) {
+        Some(size) if slot.count_alloc(C, size) => sample_or_flush(block, size),
+        Some(_) => block,
         // SAFETY: as the caller promises.
-        return unsafe { count_cold(block, size, align) };
+        None => unsafe { count_cold(block, align) },
     }
-    if slot.count_alloc(C, size) { sample_or_flush(block, size) } else { block }
 }
 
 /// # Safety
-/// Blocks are counted, and `block` is a new one of glibc's, of this size.
+/// Blocks are counted, and `block` is a new one of glibc's.
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn count_cold(block: *mut u8, size: usize, align: usize) -> *mut u8 {
+unsafe extern "C" fn count_cold(block: *mut u8, align: usize) -> *mut u8 {
+    // SAFETY: as the caller promises.
+    let size = unsafe { size_of_block(block) };
     if IS_REGISTERING.get() {
         return block;
     }
@@ -121,7 +137,7 @@ macro_rules! allocating {
     ($($name:ident($($argument:ident),*) = $next:ident, $align:expr;)*) => {$(
         pub unsafe extern "C" fn $name<T>($($argument: usize),*) -> *mut u8 {
             // SAFETY: the arguments are passed on unchanged.
-            unsafe { new_block($align, move || next::$next.get()($($argument),*)) }
+            unsafe { new_block(&next::$next, $align, move |next| next($($argument),*)) }
         }
     )*};
 }
@@ -139,9 +155,9 @@ pub unsafe extern "C" fn posix_memalign<T>(place: *mut *mut u8, align: usize, si
     let mut code = libc::ENOMEM;
     // SAFETY: the next function writes to a local, and the caller promises that `place` can be written.
     unsafe {
-        let block = new_block(align, || {
+        let block = new_block(&next::POSIX_MEMALIGN, align, |next| {
             let mut block = null_mut();
-            code = next::POSIX_MEMALIGN.get()(&mut block, align, size);
+            code = next(&mut block, align, size);
             block
         });
         match code {
@@ -159,8 +175,11 @@ pub unsafe extern "C" fn free<T>(block: *mut u8) {
     }
     // SAFETY: the caller gives up a live block. The filter marks all of the arena, so a block with a clear cell is glibc's.
     unsafe {
-        if is_counted() && FILTER.is_clear(block.addr()) && engine::hot_slot().try_count_free(C, size_of_block(block)) {
-            next::FREE.get()(block);
+        if let Some(next) = next::FREE.if_counted()
+            && FILTER.is_clear(block.addr())
+            && size_for_hot_path(block).is_some_and(|size| engine::hot_slot().try_count_free(C, size))
+        {
+            next(block);
         } else {
             free_cold(block);
         }
@@ -191,7 +210,7 @@ pub unsafe extern "C" fn realloc<T>(block: *mut u8, size: usize) -> *mut u8 {
     // SAFETY: the caller passes null or a live block. With a clear cell, that is glibc's.
     unsafe {
         if block.is_null() {
-            return new_block(1, move || next::REALLOC.get()(block, size));
+            return new_block(&next::REALLOC, 1, move |next| next(block, size));
         }
         if !(is_counted() && size > 0 && FILTER.is_clear(block.addr())) {
             return realloc_cold(block, size);

@@ -22,14 +22,32 @@ pub(super) const IS_HEADER_READABLE: bool = cfg!(target_arch = "x86_64");
 /// `block` is a live one of glibc's, and [`IS_HEADER_READABLE`] holds.
 #[inline(always)]
 pub(super) unsafe fn size_from_header(block: *mut u8) -> usize {
+    // SAFETY: as the caller promises.
+    usable_size(unsafe { header(block) })
+}
+
+/// As [`size_from_header`] in fewer instructions, unless the block has a mapping of its own.
+///
+/// # Safety
+/// As that function.
+#[inline(always)]
+pub(super) unsafe fn size_unless_mapped(block: *mut u8) -> Option<usize> {
+    // SAFETY: as the caller promises.
+    Some(unsafe { header(block) }).filter(|header| header & IS_MAPPED == 0).map(usable_size)
+}
+
+/// # Safety
+/// As [`size_from_header`].
+#[inline(always)]
+unsafe fn header(block: *mut u8) -> usize {
     // SAFETY: the header is mapped and aligned. The load is atomic, since a neighbour's free may change a flag.
-    usable_size(unsafe { AtomicUsize::from_ptr(block.cast::<usize>().sub(1)) }.load(Ordering::Relaxed))
+    unsafe { AtomicUsize::from_ptr(block.cast::<usize>().sub(1)) }.load(Ordering::Relaxed)
 }
 
 /// The usable size of the block after this header.
 #[inline(always)]
 fn usable_size(header: usize) -> usize {
-    (header & !FLAGS).wrapping_sub(WORD + (header & IS_MAPPED) * (WORD / IS_MAPPED))
+    (header & !FLAGS).wrapping_sub(if header & IS_MAPPED == 0 { WORD } else { 2 * WORD })
 }
 
 /// The usable size of the block at `address`, if there seems to be one that was asked for with a size of about `bytes`. Any

@@ -12,22 +12,41 @@ use super::{chunk, symbols};
 use crate::sys;
 
 /// A function of the next allocator. `F` is its type.
-pub(super) struct Next<F>(AtomicPtr<c_void>, std::marker::PhantomData<F>);
+pub(super) struct Next<F>(Addresses, std::marker::PhantomData<F>);
+
+struct Addresses {
+    found: AtomicPtr<c_void>,
+    /// The same, once blocks are counted.
+    counted: AtomicPtr<c_void>,
+}
 
 impl<F: Copy> Next<F> {
+    /// The function, if blocks are counted. For the hot path, this is one load less than asking [`is_counted`] first.
+    #[inline(always)]
+    pub(super) fn if_counted(&self) -> Option<F> {
+        // SAFETY: an address here is that of the function, which has the type `F`.
+        NonNull::new(self.0.counted.load(Acquire)).map(|function| unsafe { std::mem::transmute_copy(&function) })
+    }
+
     /// # Safety
     /// [`is_counted`] or [`is_found`] has returned true on this thread.
     #[inline(always)]
     pub(super) unsafe fn get(&self) -> F {
         // SAFETY: `find` has stored the address of the function, which has the type `F`.
-        unsafe { std::mem::transmute_copy(&self.0.load(Relaxed)) }
+        unsafe { std::mem::transmute_copy(&self.0.found.load(Relaxed)) }
+    }
+}
+
+impl Addresses {
+    const fn none() -> Self {
+        Self { found: AtomicPtr::new(ptr::null_mut()), counted: AtomicPtr::new(ptr::null_mut()) }
     }
 }
 
 macro_rules! next {
     ($($next:ident = $name:literal: $type:ty;)*) => {
-        $(pub(super) static $next: Next<$type> = Next(AtomicPtr::new(ptr::null_mut()), std::marker::PhantomData);)*
-        const ALL: &[(&AtomicPtr<c_void>, &CStr)] = &[$((&$next.0, $name)),*];
+        $(pub(super) static $next: Next<$type> = Next(Addresses::none(), std::marker::PhantomData);)*
+        const ALL: &[(&Addresses, &CStr)] = &[$((&$next.0, $name)),*];
     };
 }
 
@@ -82,6 +101,11 @@ fn find_once() -> bool {
         Ok(_) => {
             let _errno = sys::KeptErrno::new();
             STATE.store(find() as u8, Release);
+            if is_counted() {
+                // `dlopen` allocates, so it has loaded nothing yet. Stacks through these libraries are the quickest to walk.
+                sys::note_initial_modules();
+                ALL.iter().for_each(|(next, _)| next.counted.store(next.found.load(Relaxed), Release));
+            }
         }
         Err(finder) if finder == sys::thread_id() => return false,
         Err(_) => {
@@ -107,7 +131,7 @@ fn find() -> State {
         } else {
             lost_to = lost_to.or(module(function));
         }
-        next.store(function.map_or(ptr::null_mut(), NonNull::as_ptr), Relaxed);
+        next.found.store(function.map_or(ptr::null_mut(), NonNull::as_ptr), Relaxed);
         is_glibc &= module(function) == glibc || *name == c"__register_atfork";
     }
     match () {

@@ -20,7 +20,7 @@ const MAX_MEMBERS: usize = 8;
 
 /// Splits the process's resident memory into parts. `None` off Linux, or if `/proc` cannot be read.
 ///
-/// It reads the kernel's page tables in short steps, so other threads run on. That takes about 5 ms for each resident GiB.
+/// It reads the kernel's page tables in short steps, so other threads run on. That takes about 10 ms for each resident GiB.
 ///
 /// ```
 /// heaptally::install!();

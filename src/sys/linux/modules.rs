@@ -165,8 +165,24 @@ pub(crate) fn pin_this_library() {
     }
 }
 
-/// Whether the module at `start` is one that is never unloaded: the program, this library or the C library.
+/// The first pages of the modules that the program was started with, if they are known, and then zeros.
+static INITIAL: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
+
+/// Notes that the modules now loaded are never unloaded. That holds until the first `dlopen`.
+#[allow(dead_code, reason = "only the `malloc` family can know that")]
+pub(crate) fn note_initial_modules() {
+    let mut places = INITIAL.iter();
+    for_each_loaded(|loaded| {
+        places.next().inspect(|place| place.store(loaded.start(), Ordering::Relaxed));
+        ControlFlow::Continue(())
+    });
+}
+
+/// Whether the module at `start` is never unloaded: the program, this library, the C library or a known initial one.
 pub(crate) fn is_permanent_module(start: usize) -> bool {
+    if INITIAL.iter().map(|it| it.load(Ordering::Relaxed)).take_while(|&it| it != 0).any(|it| it == start) {
+        return true;
+    }
     static STARTS: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
     STARTS.iter().enumerate().any(|(index, known)| {
         if known.load(Ordering::Relaxed) == 0 {

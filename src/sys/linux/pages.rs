@@ -1,7 +1,7 @@
 //! Linux: which of the process's pages are resident, and what is in them. Allocates.
 //!
-//! `/proc/self/smaps` would tell too, but the kernel holds the lock on the process's mappings for a whole mapping while it
-//! counts. For `pagemap`, it holds that lock for 2 MiB at a time.
+//! `/proc/self/smaps` would tell too, but it cannot split a mapping, and the kernel holds a lock for a whole mapping
+//! while it counts. For `pagemap`, it holds the lock for 2 MiB at a time.
 
 use std::fs::{self, File};
 use std::ops::Range;
@@ -53,7 +53,8 @@ impl Pages {
         for start in range.clone().step_by(stride * window) {
             let (mut at, end) = (start, range.end.min(start.saturating_add(window)));
             while at < end {
-                let (state, pages) = self.run_at(at / self.page, mapping_end.div_ceil(self.page));
+                let (state, pages) =
+                    self.run_at(at / self.page, (end - at).div_ceil(self.page), mapping_end.div_ceil(self.page));
                 let next = end.min((at / self.page + pages) * self.page);
                 let bytes = ((next - at) * stride) as u64;
                 match (state & PRESENT != 0, state & EXCLUSIVE != 0) {
@@ -67,16 +68,17 @@ impl Pages {
         sum
     }
 
-    /// The state of the page with this number, and for how many pages it holds at least.
-    fn run_at(&mut self, number: usize, limit: usize) -> (u8, usize) {
+    /// The state of the page with this number, and for how many pages it holds. It looks at `pages` or more, before `limit`.
+    fn run_at(&mut self, number: usize, pages: usize, limit: usize) -> (u8, usize) {
         if !(self.first..self.first + self.entries.len() / ENTRY).contains(&number) {
             self.load(number, (limit - number).min(WINDOW));
         }
         let rest = &self.entries[(number - self.first) * ENTRY..];
-        let (run, state) =
-            (&rest[..rest.len().min(64 * ENTRY)], rest[if cfg!(target_endian = "big") { 0 } else { ENTRY - 1 }]);
-        // Most runs have equal entries, which one comparison of bytes finds.
-        (state, if run[ENTRY..] == run[..run.len() - ENTRY] { run.len() / ENTRY } else { 1 })
+        let state = |entry: &[u8]| entry[if cfg!(target_endian = "big") { 0 } else { ENTRY - 1 }];
+        // Where no page is resident, the entries are equal, which one comparison of bytes finds.
+        let is_even = rest[ENTRY..] == rest[..rest.len() - ENTRY];
+        let run = rest.chunks_exact(ENTRY).take(pages).take_while(|entry| state(entry) == state(rest));
+        (state(rest), if is_even { rest.len() / ENTRY } else { run.count() })
     }
 
     fn load(&mut self, first: usize, pages: usize) {

@@ -2,7 +2,7 @@
 //!
 //! That thread allocates a tracked block, and maps, writes and unmaps a page. So it needs both heaptally's locks and the
 //! kernel's lock on the mappings. In each round, the other thread does one job once. The machine stalls threads too, so
-//! one job only spins, for as long as the recorder's took.
+//! the other two jobs spin, or make the same calls, for as long as the recorder's takes.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 heaptally::install!(malloc);
 
-const ROUNDS: usize = 101;
+const ROUNDS: usize = 61;
 
 fn call() {
     drop(black_box(Vec::<u8>::with_capacity(64 << 10)));
@@ -34,65 +34,77 @@ fn pin(processor: usize) {
     }
 }
 
-/// The slowest call while `job` runs, and how long `job` took.
-fn round(job: &dyn Fn()) -> [Duration; 2] {
+#[derive(Default)]
+struct Round {
+    slowest: Duration,
+    /// How many calls took over a millisecond.
+    stalls: u32,
+    /// The time of all calls.
+    took: Duration,
+}
+
+fn round(job: &dyn Fn()) -> Round {
     let (is_ready, is_done) = (AtomicBool::new(false), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let caller = scope.spawn(|| {
-            let mut longest = Duration::ZERO;
+            let mut round = Round::default();
             pin(1);
             call();
             is_ready.store(true, Ordering::Relaxed);
             while !is_done.load(Ordering::Relaxed) {
-                let before = Instant::now();
-                call();
-                longest = longest.max(before.elapsed());
+                let took = time(call);
+                (round.slowest, round.took) = (round.slowest.max(took), round.took + took);
+                round.stalls += u32::from(took > Duration::from_millis(1));
             }
-            longest
+            round
         });
         while !is_ready.load(Ordering::Relaxed) {
             std::thread::yield_now();
         }
-        let start = Instant::now();
         job();
-        let took = start.elapsed();
         is_done.store(true, Ordering::Relaxed);
-        [caller.join().expect("no panic"), took]
+        caller.join().expect("no panic")
     })
 }
 
-fn main() -> std::io::Result<()> {
+fn time(job: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    job();
+    start.elapsed()
+}
+
+fn main() {
     pin(0);
     let live: Vec<Vec<u8>> = (0..8 << 20).map(|_| black_box(vec![1; 1000])).collect();
     for _ in 0..2000 {
         std::thread::spawn(|| (call(), std::iter::repeat_with(std::thread::park).for_each(drop)));
     }
-    let recorder = heaptally::Recorder::new("recordings").period(Duration::from_secs(3600)).start()?;
-    println!("{}\n", heaptally::resident().expect("Linux"));
-    let one_of_each = |_| {
-        let point = round(&|| drop(recorder.dump().expect("the folder can be written")));
-        let spin = |start: Instant| while start.elapsed() < point[1] {};
-        [
-            round(&|| spin(Instant::now())),
-            point,
-            round(&|| drop(heaptally::resident())),
-            round(&|| drop(std::fs::read("/proc/self/smaps"))),
-        ]
+    // That takes two snapshots, each with its point. No recorder runs during the other job.
+    let record = || heaptally::Recorder::new("recordings").start().expect("the folder can be written").finish();
+    println!("{}", heaptally::resident().expect("Linux"));
+    let took = [time(record), time(|| drop(heaptally::resident()))];
+    println!("the shortest recording takes {:.0?}, and `resident()` {:.0?}\n", took[0], took[1]);
+
+    let repeat = |step: fn()| {
+        let start = Instant::now();
+        while start.elapsed() < took[0] {
+            step();
+        }
     };
-    let rounds: Vec<[[Duration; 2]; 4]> = (0..ROUNDS).map(one_of_each).collect();
+    let jobs: [(&str, &dyn Fn()); 3] =
+        [("spins", &|| repeat(|| {})), ("makes the same calls", &|| repeat(call)), ("records", &record)];
+    let rounds = Vec::from_iter((0..ROUNDS).map(|_| jobs.map(|(_, job)| round(job))));
     println!(
-        "| Slowest call while another thread | Median | 90th percentile | Worst | The job takes |\n|---|---:|---:|---:|---:|"
+        "| While another thread | Best round | Median | Worst | Calls over 1 ms, a second |\n|---|---:|---:|---:|---:|"
     );
-    for (index, job) in
-        ["spins", "records a snapshot and a point", "calls `resident()`", "reads `smaps`"].iter().enumerate()
-    {
-        let [mut calls, mut jobs] =
-            [0, 1].map(|column| Vec::from_iter(rounds.iter().map(|round| round[index][column])));
-        calls.sort();
-        jobs.sort();
-        let [median, high, worst] = [ROUNDS / 2, ROUNDS * 9 / 10, ROUNDS - 1].map(|rank| calls[rank]);
-        println!("| {job} | {median:.0?} | {high:.0?} | {worst:.0?} | {:.0?} |", jobs[ROUNDS / 2]);
+    for (index, (job, _)) in jobs.iter().enumerate() {
+        let rounds = Vec::from_iter(rounds.iter().map(|round| &round[index]));
+        let mut slowest = Vec::from_iter(rounds.iter().map(|round| round.slowest));
+        slowest.sort();
+        let [best, median, worst] = [0, ROUNDS / 2, ROUNDS - 1].map(|rank| slowest[rank]);
+        let seconds: f64 = rounds.iter().map(|round| round.took.as_secs_f64()).sum();
+        let stalls = rounds.iter().map(|round| f64::from(round.stalls)).sum::<f64>() / seconds;
+        println!("| {job} | {best:.0?} | {median:.0?} | {worst:.0?} | {stalls:.1} |");
     }
     std::mem::forget(live);
-    Ok(())
 }

@@ -159,8 +159,8 @@ fn walk(mut cursor: Cursor, recent: &recent::Set) -> Option<&'static StackNode> 
 
 /// Finds the rule for a return address that is not in the cache under its own value.
 ///
-/// The plain address is the cache key only for modules that cannot be unloaded: the executable, heaptally's
-/// module and the C library. For any other, the key also hashes the bytes that the rule is read from. So a module
+/// The plain address is the cache key only for modules that are known never to be unloaded.
+/// For any other, the key also hashes the bytes that the rule is read from. So a module
 /// that is later loaded at the same address does not inherit the rule.
 #[cold]
 #[inline(never)]
