@@ -43,7 +43,7 @@ install_platform_tools() {
 }
 
 install_tools() {
-    local wanted=(binutils chromium debuginfod flatbuffers-compiler g++ git libsqlite3-dev prometheus python3-venv shellcheck valgrind)
+    local wanted=(binutils chromium debuginfod flatbuffers-compiler g++ git heaptrack libsqlite3-dev prometheus python3-venv shellcheck valgrind)
     command -v npm >/dev/null || wanted+=(nodejs npm)
     install_debian "${wanted[@]}"
 

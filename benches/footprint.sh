@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What heaptally adds to a small axum service: crates, CPU time of a cold release build, and stripped size.
 # Usage: benches/footprint.sh [ROUNDS]. The builds take turns, so that a noisy machine slows them alike.
-# It fails if the lean features add more than 1 MB.
+# It fails if the lean features add more than 1.1 MB.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 service=$(mktemp -d)
@@ -54,4 +54,4 @@ for _ in $(seq "${1:-1}"); do
     done
 done
 added=$((bytes[lean] - bytes[bare]))
-((added <= 1000000)) || { echo "the lean features add $added bytes, which is over 1 MB" >&2 && exit 1; }
+((added <= 1100000)) || { echo "the lean features add $added bytes, which is over 1.1 MB" >&2 && exit 1; }

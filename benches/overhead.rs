@@ -208,7 +208,8 @@ fn main() {
         .nth(1)
         .map_or(7, |text| text.parse().expect("a number of rounds"));
     let is_all = !WORKLOADS.iter().chain(&C_WORKLOADS).any(|workload| has(workload)) && !has("stalls");
-    let programs = Programs::build(!has("--only-us") && !has("--instructions"));
+    let has_rust = is_all || WORKLOADS.into_iter().any(has);
+    let programs = Programs::build(has_rust && !has("--only-us") && !has("--instructions"));
     // Each table has its workloads, its peers, and how many of those are the base or heaptally.
     for (workloads, peers, ours) in [(&WORKLOADS[..], &PEERS[..], 5), (&C_WORKLOADS, &C_PEERS, 3)] {
         let workloads = Vec::from_iter(workloads.iter().copied().filter(|workload| is_all || has(workload)));

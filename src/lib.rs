@@ -79,6 +79,10 @@ mod guides {
     struct Formats;
     #[doc = include_str!("../docs/production.md")]
     struct Production;
+    #[doc = include_str!("../docs/resident.md")]
+    struct ResidentMemory;
+    #[doc = include_str!("../docs/malloc.md")]
+    struct Malloc;
     #[doc = include_str!("../docs/owners.md")]
     struct Owners;
 }

@@ -35,6 +35,8 @@ pub(crate) enum Kind {
 pub(crate) struct Setup {
     pub(crate) backend: Option<&'static dyn Backend>,
     pub(crate) kind: Kind,
+    /// Set only where C's allocations may be counted.
+    pub(crate) cpp_name: Option<crate::sys::symbol_table::CppName>,
     /// Runs before `main`.
     pub(crate) at_start: fn(),
     /// Makes the allocator give back the memory that it has kept for long enough.

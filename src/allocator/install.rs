@@ -85,11 +85,13 @@ pub type InstalledWithMalloc = Tally<malloc::Uncounted>;
 
 /// Builds the allocator that `install!(malloc)` installs.
 #[track_caller]
+#[inline]
 pub const fn installed_with_malloc(package: Option<&'static str>, module: &'static str) -> InstalledWithMalloc {
     #[cfg(all(feature = "mimalloc", not(miri)))]
     let mut tally = Tally::mimalloc();
     #[cfg(not(all(feature = "mimalloc", not(miri))))]
     let mut tally = Tally::new(malloc::Uncounted).over_malloc();
     (tally.setup.package, tally.setup.module, tally.setup.at_start) = (package, Some(module), malloc::at_start);
+    tally.setup.cpp_name = Some(crate::sys::symbol_table::cpp_name);
     tally
 }

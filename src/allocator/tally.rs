@@ -42,7 +42,21 @@ impl<A> Tally<A> {
         let (backend, package, module, _type_name) = (None, None, None, std::any::type_name::<A>);
         let (kind, purge, at_start, block_lister) =
             (Kind::Other, (|| {}) as fn(), (|| {}) as fn(), (|| None) as fn() -> _);
-        Self { inner, setup: Setup { backend, kind, purge, at_start, block_lister, _type_name, file, package, module } }
+        Self {
+            inner,
+            setup: Setup {
+                backend,
+                kind,
+                cpp_name: None,
+                purge,
+                at_start,
+                block_lister,
+                _type_name,
+                file,
+                package,
+                module,
+            },
+        }
     }
 
     /// Sets the backend, which reports how much memory the wrapped allocator holds.

@@ -67,8 +67,8 @@ impl Report {
         self.snapshot.stats
     }
 
-    /// How much memory the allocator holds, if it has a [`Backend`](crate::Backend). Over glibc, the blocks of C
-    /// code count as unused here, since only [`fragmentation`](crate::fragmentation) may stall the program to count them.
+    /// How much memory the allocator holds, if it has a [`Backend`](crate::Backend). Over glibc, C's uncounted
+    /// blocks count as unused here, since only [`fragmentation`](crate::fragmentation) may stall the program to count them.
     pub fn fragmentation(&self) -> Option<Fragmentation> {
         self.fragmentation
     }

@@ -12,6 +12,7 @@ use super::symbol::{Missing, Symbol};
 use crate::engine::guarded;
 use crate::error::error_type;
 use crate::sys::Module;
+use crate::sys::symbol_table::{CppName, cpp_name};
 
 error_type! {
     MatchError {
@@ -35,7 +36,6 @@ type Fallback = Box<dyn FnMut(&Module) -> Option<PathBuf> + Send>;
 /// let peak = Recording::open("heap/app-20261226T120000Z-7")?.peak(&mut SymbolStore::new(files))?;
 /// # std::io::Result::Ok(())
 /// ```
-#[derive(Default)]
 pub struct DebugFiles {
     /// The files given to `add`, and whether each has matched a module.
     given: Vec<(Binary, bool)>,
@@ -44,6 +44,14 @@ pub struct DebugFiles {
     warnings: Vec<String>,
     /// Whether to leave the C library's debug file alone. It is large, and its lines explain nothing.
     pub(super) skips_libc: bool,
+    cpp_name: CppName,
+}
+
+impl Default for DebugFiles {
+    #[inline]
+    fn default() -> Self {
+        Self::with_cpp_names(cpp_name)
+    }
 }
 
 struct Source {
@@ -56,6 +64,11 @@ struct Source {
 impl_debug!(DebugFiles, |_| {});
 
 impl DebugFiles {
+    pub(super) fn with_cpp_names(cpp_name: CppName) -> Self {
+        let (given, fallbacks, sources, warnings, skips_libc) = Default::default();
+        Self { given, fallbacks, sources, warnings, skips_libc, cpp_name }
+    }
+
     /// Adds a program, library or debug file to look in first.
     ///
     /// # Errors
@@ -162,16 +175,17 @@ impl Symbolizer for DebugFiles {
     fn symbols(&mut self, module: Option<&Module>, address: u64) -> Vec<Symbol> {
         let Some(module) = module else { return Vec::new() };
         let lacking = |missing: Missing| vec![Symbol { missing: Some(missing), ..Symbol::default() }];
+        let cpp_name = self.cpp_name;
         let Some(Source { loader, bias, .. }) = self.source(module) else { return lacking(Missing::File) };
         let address = address.wrapping_sub(*bias);
-        let symbols = look_up(loader, address);
+        let symbols = look_up(loader, address, cpp_name);
         let is_misleading = symbols.last().is_some_and(|symbol| lacks_inlined_calls(loader, address, symbol));
         if is_misleading { lacking(Missing::SplitDebugInfo) } else { symbols }
     }
 
     fn table_name(&mut self, module: Option<&Module>, address: u64) -> Option<String> {
         let Source { loader, bias, .. } = self.sources.get(module?)?.as_ref()?;
-        Some(demangle(loader.find_symbol(address.wrapping_sub(*bias))?))
+        Some(demangle(loader.find_symbol(address.wrapping_sub(*bias))?, self.cpp_name))
     }
 
     fn debug_file(&mut self, module: &Module) -> Option<PathBuf> {
@@ -189,27 +203,22 @@ fn lacks_inlined_calls(loader: &Loader, address: u64, symbol: &Symbol) -> bool {
         && symbol.file.as_deref().is_some_and(|file| file.ends_with(".rs") && Some(file) != first_file())
 }
 
-/// A C++ name loses its parameters, so that it reads as Rust's do.
-fn demangle(name: &str) -> String {
+fn demangle(name: &str, cpp_name: CppName) -> String {
     let demangled = addr2line::demangle_auto(name.into(), None);
-    #[cfg(feature = "record")]
-    if demangled.starts_with("_Z")
-        && let Ok(symbol) = cpp_demangle::Symbol::new(name)
-        && let Ok(short) =
-            symbol.demangle_with_options(&cpp_demangle::DemangleOptions::new().no_params().no_return_type())
-    {
-        return short.trim_end_matches(['&', ' ']).trim_end_matches(" const").to_owned();
-    }
-    demangled.into()
+    demangled.starts_with("_Z").then(|| cpp_name(name)).flatten().unwrap_or_else(|| demangled.into())
 }
 
-fn look_up(loader: &Loader, address: u64) -> Vec<Symbol> {
+fn look_up(loader: &Loader, address: u64, cpp_name: CppName) -> Vec<Symbol> {
     let Ok(mut frames) = loader.find_frames(address) else { return Vec::new() };
     let next = || {
         let frame = frames.next().ok()??;
         let place = frame.location.as_ref();
         Some(Symbol {
-            function: frame.function.as_ref().and_then(|name| name.raw_name().ok()).map(|name| demangle(&name)),
+            function: frame
+                .function
+                .as_ref()
+                .and_then(|name| name.raw_name().ok())
+                .map(|name| demangle(&name, cpp_name)),
             file: place.and_then(|place| place.file).map(Into::into),
             line: place.and_then(|place| place.line).filter(|&line| line != 0),
             missing: None,

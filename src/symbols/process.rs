@@ -12,6 +12,7 @@ use super::frame::Call;
 use super::modules::Modules;
 use super::origin::BuildPaths;
 use super::symbol::Symbol;
+use crate::allocator;
 use crate::engine::{self, RecursionGuard};
 use crate::sys::{self, Module};
 
@@ -31,8 +32,9 @@ pub(crate) static CACHE_BYTES: AtomicI64 = AtomicI64::new(0);
 struct DebugInfo(DebugFiles);
 
 impl DebugInfo {
-    fn new() -> Self {
-        let (mut files, (program, lasting)) = (DebugFiles::default(), sys::program_paths());
+    fn new(guard: &RecursionGuard) -> Self {
+        let cpp_name = allocator::global_tally(guard).and_then(|(setup, _)| setup.cpp_name).unwrap_or(|_| None);
+        let (mut files, (program, lasting)) = (DebugFiles::with_cpp_names(cpp_name), sys::program_paths());
         files.skips_libc = true;
         files.add_fallback(move |module| (module.path == program).then(|| lasting.clone().into()));
         Self(files)
@@ -114,7 +116,7 @@ impl Process {
 pub(super) fn resolve(guard: &RecursionGuard, addresses: &[u64]) -> Vec<Call> {
     let process = Process::existing().unwrap_or_else(|| {
         let resolved = Calls::new(BuildPaths::current(guard));
-        let resolver = Resolver { source: DebugInfo::new(), resolved, captured: CapturedCalls::new(guard) }.into();
+        let resolver = Resolver { source: DebugInfo::new(guard), resolved, captured: CapturedCalls::new(guard) }.into();
         let process = Arc::new(Process { fork_depth: engine::fork_depth(), resolver });
         PROCESS.store(Some(process.clone()));
         CACHE_BYTES.store(0, Ordering::Relaxed);

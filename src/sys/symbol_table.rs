@@ -58,3 +58,19 @@ pub(crate) fn symbol_table(path: &std::path::Path, kind: SymbolKind) -> Option<V
 pub(crate) fn symbol_table(_path: &std::path::Path, _kind: SymbolKind) -> Option<Vec<TableEntry>> {
     None
 }
+
+/// [`cpp_name`], or a function that knows no name. The demangler is large, so it is linked only where it is named.
+pub(crate) type CppName = fn(&str) -> Option<String>;
+
+/// A C++ function's name without its parameters, so that it reads as Rust's do. It needs feature `record`.
+#[inline]
+pub(crate) fn cpp_name(_mangled: &str) -> Option<String> {
+    #[cfg(feature = "record")]
+    {
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        let name = cpp_demangle::Symbol::new(_mangled).ok()?.demangle_with_options(&options).ok()?;
+        Some(name.trim_end_matches(['&', ' ']).trim_end_matches(" const").to_owned())
+    }
+    #[cfg(not(feature = "record"))]
+    None
+}

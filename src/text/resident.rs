@@ -113,7 +113,7 @@ impl PartVerdict {
         }
         let setting = match self.member.as_ref().map(|member| &*member.name) {
             Some("mimalloc") => {
-                "mimalloc returns a page once all of its blocks are free, and at once with `MIMALLOC_PURGE_DELAY=0`"
+                "mimalloc returns a page some seconds after all of its blocks are free, or at once with `MIMALLOC_PURGE_DELAY=0`"
             }
             Some("glibc") => {
                 "glibc returns free pages when `malloc_trim(0)` is called, and keeps fewer with `MALLOC_ARENA_MAX=2`"

@@ -66,6 +66,9 @@ fn a_clean_shutdown_does_not_erase_the_growth() {
     assert_eq!(verdict["outcome"], "grew_until_shutdown");
     let outside = top["recording"]["growth_outside_heap"].as_f64().unwrap_or_else(|| panic!("{verdict}"));
     assert!((25e6..80e6).contains(&outside), "{verdict}");
+    let parts = top["resident"].as_array().unwrap();
+    let largest = parts.iter().max_by_key(|part| part["bytes"].as_u64()).unwrap();
+    assert_eq!([&top["recording"]["verdict"]["parts"][0]["name"], &largest["name"]], ["C heap"; 2], "{verdict}");
 }
 
 fn stacks_fold_the_runtimes_frames_unless_asked_for_all() {
