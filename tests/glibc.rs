@@ -90,6 +90,8 @@ fn free_pages_are_named_with_glibcs_settings() {
 
 #[cfg(target_os = "linux")]
 fn small_blocks_of_c_are_not_taken_for_free_pages() {
+    // A large block leaves no free pages, whether it is freed or never written.
+    let _reserved = (drop(fill(1, 300 << 20)), block!(500 << 20));
     let report = growth::check(Part::CHeap, growth::c_blocks(4000));
     assert!(report.contains("C heap ~2") && report.contains("or free pages"), "{report}");
 }

@@ -51,7 +51,9 @@ fn with_patience<T>(connect: impl FnOnce() -> T) -> T {
     let (_done, is_done) = mpsc::channel::<()>();
     std::thread::spawn(move || {
         if is_done.recv_timeout(Duration::from_secs(3)) == Err(RecvTimeoutError::Timeout) {
-            note("waiting for the process, which is idle or is answering another request");
+            note(
+                "waiting for the process, which answers when its Rust code next allocates, or is answering another request",
+            );
         }
     });
     connect()

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use heaptally::export::recording::{Recording, Trend};
 use heaptally::text::{Bytes, Count, Elapsed, EstimatedBytes, InC, Lines, SiteLocation};
-use heaptally::{Outcome, Sampling, Site, Snapshot, Verdict};
+use heaptally::{Outcome, Part, Sampling, Site, Snapshot, Verdict};
 use serde_json::{Value, json};
 
 use crate::input::{Heap, Input, Sources, as_pid, read_answer};
@@ -179,8 +179,8 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
     let answers = run.map(|(recording, _)| recording::answers(recording)).unwrap_or_default();
     if let Some((recording, trend)) = run {
         writeln!(out, "{}\n\n{}", recording::headline(recording), trend.verdict);
-        if !trend.verdict.suspects.is_empty() && trend.verdict.to_string().contains("\n ") {
-            writeln!(out, "On the heap:");
+        if !trend.verdict.suspects.is_empty() && trend.verdict.parts.iter().any(|it| it.part != Part::RustHeap) {
+            writeln!(out, "The lines that grow:");
         }
         for suspect in trend.verdict.suspects.iter().take(listing.count) {
             writeln!(out, "  {suspect}");

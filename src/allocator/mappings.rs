@@ -34,7 +34,7 @@ pub(crate) fn rust_mappings(mappings: &[Mapping], kind: Kind) -> Vec<bool> {
     found
 }
 
-/// For each mapping, whether it is glibc's main heap or the usable part of a thread arena's heap.
+/// For each mapping, whether it is glibc's main heap or is placed as the usable part of a thread arena's heap is.
 pub(crate) fn glibc_mappings(mappings: &[Mapping]) -> Vec<bool> {
     let is_heap = |(index, mapping): (usize, &Mapping)| {
         // The rest of a heap's reservation follows it, with no access rights.
@@ -44,6 +44,11 @@ pub(crate) fn glibc_mappings(mappings: &[Mapping]) -> Vec<bool> {
         mapping.is_writable && (mapping.name == "[heap]" || is_arena && !MIMALLOC.contains(&(end as u64)))
     };
     mappings.iter().enumerate().map(is_heap).collect()
+}
+
+/// Whether a heap of a thread's arena can start with this word. It points to the arena, just past the header of its first heap.
+pub(crate) fn is_arena_pointer(word: usize) -> bool {
+    word > ARENA_HEAP && (1..=64).contains(&(word % ARENA_HEAP))
 }
 
 /// glibc gives a large block a mapping of its own. If a page that starts with this `header` can be the start of one,

@@ -66,6 +66,8 @@ pub struct Member {
     pub ended: u64,
     /// Their resident bytes.
     pub bytes: u64,
+    /// For a mapped file, whether the kernel cannot drop its pages: it is shared memory, or a private copy that was written to.
+    pub is_memory_only: bool,
 }
 
 /// The process's resident memory, in parts that add up to the kernel's figure.
@@ -82,7 +84,7 @@ pub struct Resident {
     pub(crate) counts_c: bool,
     /// Whether Rust's blocks share glibc's heap with C's uncounted ones, so that C's share and the free pages are guesses.
     pub(crate) is_split_guessed: bool,
-    /// Whether the kernel may back the Rust heap with huge pages.
+    /// Whether the kernel may back the largest share of the free pages with huge pages.
     pub(crate) has_huge_pages: bool,
 }
 

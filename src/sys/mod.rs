@@ -95,6 +95,14 @@ pub(crate) struct PageCount {
     /// In pages that are mapped only here.
     pub(crate) exclusive: u64,
     pub(crate) shared: u64,
+    /// Of those two, in pages that are not a file's.
+    pub(crate) anonymous: u64,
+}
+
+impl PageCount {
+    pub(crate) fn bytes(self) -> u64 {
+        self.exclusive + self.shared
+    }
 }
 
 /// Where a module keeps its variables.

@@ -41,7 +41,7 @@ impl fmt::Display for MemberName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Member { name, count, ended, .. } = self.1;
         match self.0 {
-            Part::ThreadStacks if name.is_empty() => write!(f, "{}", Count(*count, "unknown thread")),
+            Part::ThreadStacks if name.is_empty() => write!(f, "{} of no known thread", Count(*count, "stack")),
             Part::ThreadStacks if name.starts_with('(') => write!(f, "{} {}", Count(*count, "stack"), Escaped(name)),
             Part::ThreadStacks => {
                 write!(f, "{} named \"{}\"", Count(*count, "thread"), Escaped(name))?;
@@ -76,14 +76,18 @@ impl PartVerdict {
                 "A thread that has ended keeps its stack until it is joined. Join it, or drop its `JoinHandle`"
             }
             (Part::ThreadStacks, Some(member)) if member.name.is_empty() => {
-                "C code may have started them and never joined them. With `install!(malloc)`, they get their names"
+                "They may be of fibers, or of threads that C code never joined. Under `install!(malloc)` and \
+                 `HEAPTALLY_SAMPLE=all`, the line that starts such threads is a suspect"
             }
             (Part::ThreadStacks, _) => "Bound the number of threads, or move large arrays off their stacks",
             (Part::AnonymousMappings, _) => {
-                "Code calls `mmap` itself, as a pool or a JIT does. `strace -k -e mmap,mremap` shows which"
+                "That is a large static, or code that calls `mmap` itself. `strace -k -e mmap,mremap` shows which code"
+            }
+            (Part::MappedFiles, Some(member)) if member.is_memory_only => {
+                "These pages exist only in memory, so the kernel cannot drop them. Unmap and close what the program is done with"
             }
             (Part::MappedFiles, _) => {
-                "The kernel can drop these pages, unless they are in shared memory. Unmap what the program is done with"
+                "The kernel can drop these pages when memory is short, unless the file is on a tmpfs"
             }
             (Part::Code, _) => "The kernel can drop most of these pages, and processes share them",
             (Part::Heaptally, _) => {
@@ -120,12 +124,12 @@ impl PartVerdict {
             }
             _ => "The allocator may have a setting that returns free pages sooner, such as jemalloc's `dirty_decay_ms`",
         };
-        writeln!(out, "  {setting}");
         if resident.has_huge_pages {
             let is_mimalloc = self.member.as_ref().is_some_and(|member| member.name == "mimalloc");
             let switch = if is_mimalloc { "`MIMALLOC_ALLOW_THP=0`" } else { "`prctl(PR_SET_THP_DISABLE)`" };
             writeln!(out, "  Huge pages are on, so one live block can keep 2 MiB resident. {switch} turns them off");
         }
+        writeln!(out, "  {setting}");
         if resident.is_split_guessed {
             writeln!(out, "  Some of this may be C's blocks, which `heaptally::install!(malloc);` tells apart");
         }

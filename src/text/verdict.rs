@@ -19,6 +19,7 @@ impl fmt::Display for Verdict {
             let (high, reached) = (Bytes(self.high.0), Elapsed(self.high.1));
             let all_clear = "No line keeps growing: the heap";
             match self.outcome {
+                _ if self.is_heap_a_side_effect() => writeln!(out, "The heap hardly grows, but the process does"),
                 Outcome::Growing | Outcome::GrewUntilShutdown => self.write_growth(out),
                 Outcome::TooEarly => writeln!(out, "Too early to tell whether the heap keeps growing"),
                 // An all-clear would mislead above the next line.
@@ -42,6 +43,12 @@ impl fmt::Display for Verdict {
 }
 
 impl Verdict {
+    /// Whether the heap's growth has no suspect, and is slight beside that outside it.
+    fn is_heap_a_side_effect(&self) -> bool {
+        let is_slight = |(heap, outside): (Growth, Growth)| 20.0 * heap.bytes_per_second < outside.bytes_per_second;
+        self.suspects.is_empty() && self.heap.zip(self.outside_heap).is_some_and(is_slight)
+    }
+
     fn write_parts(&self, out: &mut Lines, resident: &Resident) {
         // Unless C's blocks are counted too, the first line has said all about the Rust heap.
         for it in self.parts.iter().filter(|it| it.part != Part::RustHeap || resident.counts_c) {
@@ -49,6 +56,12 @@ impl Verdict {
             match it.growth.map(|growth| (Bytes(growth.bytes_per_second as u64), since(growth))) {
                 Some((rate, since)) => writeln!(out, "Resident size grows by {rate}/s in {place}{since}, now {bytes}"),
                 None => writeln!(out, "Of the {} resident, {bytes} is in {place}", Bytes(resident.total())),
+            }
+            if it.part == Part::FreePages && self.parts.iter().any(|other| other.part == Part::ThreadStacks) {
+                writeln!(
+                    out,
+                    "  Each running thread has pages of its own in the allocator, so look at the threads first"
+                );
             }
             it.write_advice(out, resident);
         }

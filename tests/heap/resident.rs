@@ -18,6 +18,10 @@ pub const CASES: &[Case] = cases![
     resident::waiting_threads_grow_the_stacks,
     resident::threads_that_were_never_joined_are_named,
     resident::anonymous_mappings_grow,
+    #[cfg(target_env = "gnu")]
+    resident::a_mapping_that_lies_as_glibcs_heaps_do_is_not_taken_for_one,
+    resident::pages_that_no_file_on_disk_has_are_a_leak,
+    resident::free_pages_that_come_and_go_are_not_named,
     resident::a_mapped_file_grows_and_is_no_leak,
     #[cfg(feature = "mimalloc")]
     resident::bursts_grow_the_free_pages,
@@ -79,6 +83,53 @@ fn anonymous_mappings_grow() {
     assert!(report.contains("calls `mmap` itself"), "{report}");
     let listed: u64 = resident().members(Part::AnonymousMappings).map(|member| member.bytes).sum();
     assert!(listed > 150 << 20, "{:#}", resident());
+}
+
+#[cfg(target_env = "gnu")]
+fn a_mapping_that_lies_as_glibcs_heaps_do_is_not_taken_for_one() {
+    const HEAP: usize = 64 << 20;
+    let (before, after) = growth::map(3 * HEAP, None).split_at_mut(HEAP);
+    let aligned = &mut after[HEAP - before.as_ptr().addr() % HEAP..][..HEAP];
+    aligned.fill(1);
+    // SAFETY: this advice changes no contents. It makes the range a mapping of its own.
+    unsafe { libc::madvise(aligned.as_mut_ptr().cast(), HEAP, libc::MADV_DONTDUMP) };
+    assert!(resident().bytes(Part::AnonymousMappings) >= HEAP as u64, "{:#}", resident());
+}
+
+fn pages_that_no_file_on_disk_has_are_a_leak() {
+    use std::os::fd::{AsRawFd, FromRawFd};
+    // SAFETY: the descriptor is new.
+    let in_memory = unsafe { std::fs::File::from_raw_fd(libc::memfd_create(c"frames".as_ptr(), 0)) };
+    let path = crate::common::project::scratch("private-copy").join("sparse");
+    let on_disk = std::fs::File::options().create_new(true).read(true).write(true).open(path).unwrap();
+    for (file, kind) in [(in_memory, libc::MAP_SHARED), (on_disk, libc::MAP_PRIVATE)] {
+        let (len, access, mut logger) =
+            (6 * growth::STEP, libc::PROT_READ | libc::PROT_WRITE, Logger::every(Duration::MAX));
+        file.set_len(len as u64).unwrap();
+        // SAFETY: the mapping is new, and has `len` bytes.
+        let pages: &mut [u8] = unsafe {
+            std::slice::from_raw_parts_mut(
+                libc::mmap(std::ptr::null_mut(), len, access, kind, file.as_raw_fd(), 0).cast(),
+                len,
+            )
+        };
+        let report =
+            pages.chunks_mut(growth::STEP).map(|step| (step.fill(1), logger.report()).1).collect::<Vec<_>>().remove(5);
+        assert!(
+            report.verdict().has_growth() && report.to_string().contains("the kernel cannot drop them"),
+            "{report}"
+        );
+    }
+}
+
+fn free_pages_that_come_and_go_are_not_named() {
+    let blocks: Vec<Vec<u8>> = (0..100_000).map(|_| vec![1; 1000]).collect();
+    let logger = Logger::every(Duration::from_secs(3600)).start(|_| {}).unwrap();
+    crate::common::eventually("the first report", || logger.latest().is_some());
+    let _kept = Vec::from_iter(blocks.into_iter().step_by(20));
+    let are_named = |report: &Report| report.verdict().parts.iter().any(|it| it.part == Part::FreePages);
+    assert!(!are_named(&logger.report()));
+    crate::common::eventually("the pages that stay", || are_named(&logger.report()));
 }
 
 fn a_mapped_file_grows_and_is_no_leak() {

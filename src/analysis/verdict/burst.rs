@@ -6,14 +6,16 @@ use crate::engine::{RecursionGuard, sampler};
 use crate::model::{Buffer, Part, Site, Snapshot};
 
 impl Verdict {
-    /// Adds the lines behind the free pages, if those are named. `peak` gives the snapshot of the peak.
+    /// Adds the lines behind the free pages, if those are large and do not grow. `peak` gives the snapshot of the peak.
     pub(crate) fn explain_free_pages(
         &mut self,
         guard: &RecursionGuard,
         now: &Snapshot,
         peak: &mut dyn FnMut() -> Option<Snapshot>,
     ) {
-        let Some(free) = self.parts.iter_mut().find(|it| it.part == Part::FreePages) else { return };
+        let Some(free) = self.parts.iter_mut().find(|it| it.part == Part::FreePages && it.growth.is_none()) else {
+            return;
+        };
         let is_enough = |peak: &Snapshot| {
             peak.time < now.time && peak.bytes_in_use.saturating_sub(now.bytes_in_use) > free.bytes / 2
         };

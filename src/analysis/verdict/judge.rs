@@ -202,7 +202,8 @@ impl Judge {
         };
         let heap = total.rise(min_span, MIN_HEAP_GAIN).map(growth);
         let resident = self.parts.latest(outside_until);
-        let parts = self.parts.judge(outside_until, min_span, heap.is_some(), &growth);
+        let parts =
+            self.parts.judge(outside_until, min_span, self.schedule != Schedule::Steps, heap.is_some(), &growth);
         let outside_heap = match &resident {
             Some(resident) => growth_outside_heap(&parts, resident),
             None => self.rise_outside_heap(outside_until, min_span).map(growth),

@@ -64,7 +64,7 @@ pub struct Verdict {
     pub suspects: Vec<Suspect>,
     /// The growth of the heap as a whole. A suspect can grow without it, under larger swings or in rare steps.
     pub heap: Option<Growth>,
-    /// The growth of resident memory that the counters do not see, without that of mapped files. `parts` tells where it is.
+    /// The growth of resident memory that the counters do not see, without the pages of files that the kernel can drop. `parts` tells where it is.
     pub outside_heap: Option<Growth>,
     /// The parts of resident memory that grow, fastest first, and then those that are only large.
     pub parts: Vec<PartVerdict>,
@@ -86,8 +86,8 @@ impl Verdict {
         Some((explained / self.heap?.bytes_per_second).clamp(0.0, 1.0))
     }
 
-    /// Whether anything keeps growing or grew until shutdown, in the heap or outside it. Mapped files do not count, since
-    /// the kernel can drop their pages.
+    /// Whether anything keeps growing or grew until shutdown, in the heap or outside it. The pages of
+    /// files do not count if the kernel can drop them.
     pub fn has_growth(&self) -> bool {
         matches!(self.outcome, Outcome::Growing | Outcome::GrewUntilShutdown) || self.outside_heap.is_some()
     }

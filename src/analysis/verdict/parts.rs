@@ -48,12 +48,24 @@ impl PartHistory {
         Series::new(self.readings.iter().filter(|it| it.1 <= until).map(|it| (it.0, size(&it.2))))
     }
 
+    /// One part's sizes, each replaced by the median of three. A mapping that moves during a reading can land in the
+    /// wrong part for that one.
+    fn smoothed(&self, until: u64, part: Part) -> Series {
+        let readings = &self.readings[..self.readings.partition_point(|it| it.1 <= until)];
+        Series::new(readings.iter().enumerate().map(|(index, reading)| {
+            let [before, after] =
+                [index.saturating_sub(1), (index + 1).min(readings.len() - 1)].map(|at| readings[at].2[part as usize]);
+            (reading.0, reading.2[part as usize].clamp(before.min(after), before.max(after)))
+        }))
+    }
+
     /// The parts that are worth naming: those that grow, fastest first, and then the others, largest first.
-    /// `heap_grows` says whether the counters do. `growth` turns a rise into seconds.
+    /// `is_timed` says whether the times are seconds, and `heap_grows` whether the counters grow. `growth` turns a rise into seconds.
     pub(super) fn judge(
         &self,
         until: u64,
         min_span: f64,
+        is_timed: bool,
         heap_grows: bool,
         growth: &dyn Fn(Rise) -> Growth,
     ) -> Vec<PartVerdict> {
@@ -76,17 +88,20 @@ impl PartHistory {
                         _ if is_heap(part) => heap_grows,
                         // These follow the heap, as rounding and as the blocks that containers have outgrown.
                         Part::FreePages => gain > 1.5 * of_heap,
-                        Part::CHeap if now.is_split_guessed => gain > of_heap,
+                        Part::CHeap if now.is_split_guessed => gain > of_heap / 8.0,
                         // These have bounds of their own.
                         Part::Code | Part::Heaptally => false,
                         _ => true,
                     }
             };
-            let rise =
-                self.series(until, &|sizes| sizes[part as usize]).rise(min_span, MIN_OUTSIDE_GAIN).filter(is_real);
+            let sizes = self.series(until, &|sizes| sizes[part as usize]);
+            let rise = self.smoothed(until, part).rise(min_span, MIN_OUTSIDE_GAIN).filter(is_real);
             let (bytes, share) = (now.bytes(part), if part == Part::Code { 2 } else { 5 });
+            // Pages that were freed a moment ago, or that the heap keeps coming back to, are no waste.
+            let lasting =
+                if part == Part::FreePages && is_timed { bytes.min(sizes.recent_low() as u64) } else { bytes };
             let is_large =
-                !is_heap(part) && bytes >= MIN_LARGE.max(sum(&now.sizes, &is_heap) / 2).max(now.total() / share);
+                !is_heap(part) && lasting >= MIN_LARGE.max(sum(&now.sizes, &is_heap) / 2).max(now.total() / share);
             let member = if rise.is_some() { self.fastest(&now, part) } else { now.members(part).next() }.cloned();
             (rise.is_some() || is_large).then(|| PartVerdict {
                 part,
@@ -116,9 +131,39 @@ impl PartHistory {
 
 /// The joint growth of the parts that the counters do not see, and whose pages the kernel cannot drop.
 pub(super) fn growth_outside_heap(parts: &[PartVerdict], resident: &Resident) -> Option<Growth> {
-    let outside = parts.iter().filter(|it| !resident.is_heap(it.part) && it.part != Part::MappedFiles);
+    let can_drop =
+        |it: &PartVerdict| it.part == Part::MappedFiles && !it.member.as_ref().is_some_and(|it| it.is_memory_only);
+    let outside = parts.iter().filter(|it| !resident.is_heap(it.part) && !can_drop(it));
     outside.filter_map(|it| it.growth).reduce(|a, b| Growth {
         bytes_per_second: a.bytes_per_second + b.bytes_per_second,
         since: a.since.min(b.since),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// The parts that are said to grow, in 30 readings whose sizes are in MiB.
+    fn growing(sizes: impl Fn(u64) -> PartSizes) -> Vec<Part> {
+        let mut history = PartHistory::default();
+        (0..30).for_each(|time| history.push_sizes(time as f64, time, sizes(time).map(|mib| mib << 20)));
+        let growth = |rise: Rise| Growth { bytes_per_second: rise.pace(), since: Duration::ZERO };
+        history.judge(u64::MAX, 3.0, true, false, &growth).iter().filter_map(|it| it.growth.map(|_| it.part)).collect()
+    }
+
+    #[test]
+    fn a_reading_that_went_astray_hides_no_growth() {
+        let sizes = |time| {
+            if [13, 20, 27].contains(&time) { [0, 0, 0, 0, 4 * time, 0, 5, 0] } else { [0, 4 * time, 0, 0, 0, 0, 5, 0] }
+        };
+        assert_eq!(growing(sizes), [Part::CHeap]);
+    }
+
+    #[test]
+    fn a_heap_that_drains_into_free_pages_is_no_growth() {
+        assert_eq!(growing(|time| [120 - 4 * time, 0, 4 * time, 0, 0, 0, 5, 0]), []);
+    }
 }

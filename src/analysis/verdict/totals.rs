@@ -63,6 +63,14 @@ impl Series {
         sizes.fold((f64::MAX, 0.0), |(low, high), size| (low.min(size), high.max(size)))
     }
 
+    /// The lowest size in the last third of the series, or in its last minute, and at the point before that.
+    pub(super) fn recent_low(&self) -> f64 {
+        let life = self.0.points.first().map_or(0.0, |first| self.0.end - first.0);
+        let from = self.0.end - (life / 3.0).min(60.0);
+        let before = self.0.points.iter().rfind(|point| point.0 < from);
+        self.range(before.map_or(from, |point| point.0), self.0.end).0
+    }
+
     /// How much the size rose between two times.
     pub(super) fn gain(&self, (from, to): (f64, f64)) -> f64 {
         self.0.at(to).value - self.0.at(from).value

@@ -6,17 +6,24 @@
 mod stacks;
 mod survey;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use indexmap::IndexMap;
 
 use super::counters::stats;
 use crate::allocator::{self, Kind};
-use crate::engine::{DISCARDED_PEAK, RecursionGuard, guarded};
-use crate::model::{Member, Part, PartSizes, Resident, sort_by_number};
+use crate::engine::{DISCARDED_PEAK, Entry, LiveBlock, RecursionGuard, TABLE, guarded};
+use crate::model::{Member, Part, PartSizes, Resident, Stats, sort_by_number};
 use crate::sys;
 use stacks::Threads;
 use survey::{Piece, Survey, Use};
 
 const MAX_MEMBERS: usize = 8;
+const MAX_TRIES: usize = 3;
+/// glibc seldom keeps the pages of a block of this size once it is freed.
+const RETURNED_SIZE: usize = 1 << 20;
+/// The most that glibc adds to a block.
+const MAX_BLOCK_OVERHEAD: u64 = 32;
 
 /// Splits the process's resident memory into parts. `None` off Linux, or if `/proc` cannot be read.
 ///
@@ -40,10 +47,17 @@ pub fn resident() -> Option<Resident> {
 /// As [`resident`]. Leaving out the members saves reading each thread's name.
 pub(crate) fn resident_parts(guard: &RecursionGuard, with_members: bool) -> Option<Resident> {
     let kind = allocator::global_tally(guard).map_or(Kind::Malloc, |(setup, _)| setup.kind);
-    let (before, stats, threads) = (sys::resident()?.total, stats(), Threads::now());
-    let mut survey = Survey::take(guard, kind, stats.c.is_some(), &threads)?;
-    let after = sys::resident()?.total;
-    let missed = survey.fit(before.min(after), before.max(after));
+    let mut tries = 1..MAX_TRIES;
+    let (survey, missed, stats, threads) = loop {
+        let (before, stats, threads) = (sys::resident()?.total, stats(), Threads::now());
+        let mut survey = Survey::take(guard, kind, stats.c.is_some(), &threads)?;
+        let after = sys::resident()?.total;
+        let missed = survey.fit(before.min(after), before.max(after));
+        // Much is missed if a large mapping has moved meanwhile.
+        if missed < after / 16 || tries.next().is_none() {
+            break (survey, missed, stats, threads);
+        }
+    };
 
     let mut sizes = PartSizes::default();
     let [mut of_rust, mut of_glibc] = [0; 2];
@@ -68,10 +82,7 @@ pub(crate) fn resident_parts(guard: &RecursionGuard, with_members: bool) -> Opti
     let small_c = match stats.c_bytes() {
         Some(bytes) => bytes.saturating_sub(large_c),
         // Only Rust's earlier blocks are known to have left free pages behind. The rest is taken for C's.
-        None if kind == Kind::Malloc => {
-            let peak = stats.peak_bytes_in_use.max(DISCARDED_PEAK.load(std::sync::atomic::Ordering::Relaxed));
-            of_glibc.saturating_sub((peak + peak / 4).saturating_sub(rust))
-        }
+        None if kind == Kind::Malloc => of_glibc.saturating_sub(most_left_by_rust(&stats)),
         None => of_glibc,
     };
     take(Part::CHeap, &mut of_glibc, small_c);
@@ -87,17 +98,28 @@ pub(crate) fn resident_parts(guard: &RecursionGuard, with_members: bool) -> Opti
     if with_members {
         let pools = [(if kind == Kind::Mimalloc { "mimalloc" } else { "the allocator" }, of_rust), ("glibc", of_glibc)];
         resident.members = members(&survey, threads, pools);
-        resident.has_huge_pages = sys::gives_huge_pages(kind == Kind::Mimalloc);
+        resident.has_huge_pages = sys::gives_huge_pages(kind == Kind::Mimalloc && of_rust >= of_glibc);
     }
     Some(resident)
+}
+
+/// How much of glibc's heaps Rust's blocks can account for, beyond their own bytes: their overhead, and what they took at the peak.
+fn most_left_by_rust(stats: &Stats) -> u64 {
+    let returned =
+        |entry: &Entry<LiveBlock>| if entry.value.size >= RETURNED_SIZE { entry.value.size as u64 } else { 0 };
+    let (mut peak, mut live) = (stats.peak_bytes_in_use.max(DISCARDED_PEAK.load(Relaxed)), stats.bytes_in_use);
+    TABLE.for_each_at_peak(|entry, _| peak = peak.saturating_sub(returned(&entry)));
+    TABLE.for_each_live_where(|entry| returned(entry) > 0, |entry| live = live.saturating_sub(returned(&entry)));
+    (peak + peak / 8).saturating_sub(live) + MAX_BLOCK_OVERHEAD * stats.blocks_in_use
 }
 
 /// `pools` has each allocator's name and free bytes.
 fn members(survey: &Survey, mut threads: Threads, pools: [(&str, u64); 2]) -> Vec<(Part, Member)> {
     let mut by_name: IndexMap<String, (Part, Member)> = IndexMap::new();
-    let mut add = |part: Part, name: String, has_ended: bool, bytes: u64| {
+    let mut add = |part: Part, name: String, has_ended: bool, bytes: u64, is_memory_only: bool| {
         let entry = by_name.entry(format!("{}{name}", part as u8));
-        let (_, member) = entry.or_insert((part, Member { name, count: 0, ended: 0, bytes: 0 }));
+        let (_, member) = entry.or_insert((part, Member { name, count: 0, ended: 0, bytes: 0, is_memory_only }));
+        member.is_memory_only |= is_memory_only;
         (member.count, member.ended, member.bytes) =
             (member.count + 1, member.ended + u64::from(has_ended), member.bytes + bytes);
     };
@@ -110,9 +132,9 @@ fn members(survey: &Survey, mut threads: Threads, pools: [(&str, u64); 2]) -> Ve
             _ if mapping.name.is_empty() => (format!("{:#x}-{:#x}", mapping.range.start, mapping.range.end), false),
             _ => (mapping.name.clone(), false),
         };
-        add(part, name, has_ended, piece.bytes());
+        add(part, name, has_ended, piece.bytes(), part == Part::MappedFiles && piece.is_memory_only(mapping));
     }
-    pools.into_iter().for_each(|(name, bytes)| add(Part::FreePages, name.to_owned(), false, bytes));
+    pools.into_iter().for_each(|(name, bytes)| add(Part::FreePages, name.to_owned(), false, bytes, false));
     let (mut members, mut counts) = (Vec::from_iter(by_name.into_values()), PartSizes::default());
     sort_by_number(&mut members, |(_, member)| u64::MAX - member.bytes);
     members.retain(|&(part, Member { bytes, .. })| {

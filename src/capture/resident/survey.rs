@@ -8,8 +8,10 @@ use crate::engine::{self, RecursionGuard, Source, TABLE, sampler};
 use crate::model::{Part, sort_by_number};
 use crate::sys::{self, Mapping, PageCount, Pages};
 
-/// In a run of anonymous memory, this many pages are tried for the start of one of glibc's blocks.
-const MAX_PROBES: usize = 512;
+/// The start of one of glibc's blocks is looked for among the first 65,536 pages of a run of anonymous memory. A page that
+/// must be read counts for many.
+const MAX_PROBES: usize = 1 << 16;
+const PROBES_A_READ: usize = 128;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Use {
@@ -32,7 +34,13 @@ pub(super) struct Piece {
 
 impl Piece {
     pub(super) fn bytes(&self) -> u64 {
-        self.pages.exclusive + self.pages.shared
+        self.pages.bytes()
+    }
+
+    /// Whether most of it has no file on a disk behind it, so that the kernel cannot drop it.
+    pub(super) fn is_memory_only(&self, mapping: &Mapping) -> bool {
+        2 * self.pages.anonymous > self.bytes()
+            || ["/memfd:", "/dev/shm/", "/SYSV"].iter().any(|it| mapping.name.starts_with(it))
     }
 }
 
@@ -59,7 +67,7 @@ impl Survey {
         );
         sort_by_number(&mut known, |(range, _)| range.start as u64);
         for (index, usage) in uses(&survey.mappings, kind).into_iter().enumerate() {
-            let Some(usage) = usage else { continue };
+            let Some(usage) = usage.map(|usage| survey.checked(index, usage)) else { continue };
             let Range { mut start, end } = survey.mappings[index].range;
             // The kernel joins a stack with the anonymous mapping above it, and glibc's large blocks with their neighbours.
             if let Some(top) = threads.top_of_stack(&survey.mappings, index).filter(|_| usage == ANONYMOUS) {
@@ -79,6 +87,18 @@ impl Survey {
         (!survey.pieces.is_empty()).then_some(survey)
     }
 
+    /// Other mappings fill the gaps between glibc's heaps, and so come to lie as those do.
+    fn checked(&mut self, index: usize, usage: Use) -> Use {
+        let (Mapping { range, name, .. }, mut word) = (&self.mappings[index], [0; size_of::<usize>()]);
+        if usage != Use::Glibc || name == "[heap]" {
+            return usage;
+        }
+        let is_resident = self.pages.count(range.start..range.start + 1, range.end).bytes() > 0;
+        let is_other = !is_resident
+            || self.pages.read(range.start, &mut word) && !allocator::is_arena_pointer(usize::from_ne_bytes(word));
+        if is_other { ANONYMOUS } else { usage }
+    }
+
     /// Counts a range that has no tracked block. Unless C's blocks are tracked, it looks for those that have mappings
     /// of their own.
     fn count_unknown(&mut self, mapping: usize, range: Range<usize>, usage: Use, counts_c: bool) {
@@ -86,28 +106,37 @@ impl Survey {
         let (mut at, mut probes) = (start, if usage == ANONYMOUS && !counts_c { MAX_PROBES } else { 0 });
         while at < end && probes > 0 {
             let mut header = [0; 2 * size_of::<usize>()];
-            let is_read = self.pages.count(at..at + 1, end).exclusive > 0 && self.pages.read(at, &mut header);
-            match allocator::mapped_chunk_size(header).filter(|&size| is_read && size <= end - at) {
+            let is_read = self.pages.count(at..at + 1, end).bytes() > 0 && self.pages.read(at, &mut header);
+            // A block may have grown since the mappings were listed.
+            match allocator::mapped_chunk_size(header)
+                .filter(|&size| is_read && size / 2 <= end - at)
+                .map(|it| it.min(end - at))
+            {
                 Some(size) => {
                     self.count(mapping, start..at, usage);
                     self.count(mapping, at..at + size, Use::Part(Part::CHeap));
                     (start, at) = (at + size, at + size);
                 }
-                None => (at, probes) = (at + self.pages.page_size(), probes - 1),
+                None => {
+                    (at, probes) =
+                        (at + self.pages.page_size(), probes.saturating_sub(if is_read { PROBES_A_READ } else { 1 }))
+                }
             }
         }
         self.count(mapping, start..end, usage);
     }
 
     fn count(&mut self, mapping: usize, range: Range<usize>, usage: Use) {
-        let PageCount { exclusive, shared } = self.pages.count(range, self.mappings[mapping].range.end);
+        let pages = self.pages.count(range, self.mappings[mapping].range.end);
         let mut earlier = self.pieces.iter_mut().rev().take_while(|piece| piece.mapping == mapping);
         match earlier.find(|piece| piece.usage == usage) {
-            Some(Piece { pages, .. }) => {
-                (pages.exclusive, pages.shared) = (pages.exclusive + exclusive, pages.shared + shared)
+            Some(Piece { pages: sum, .. }) => {
+                sum.exclusive += pages.exclusive;
+                sum.shared += pages.shared;
+                sum.anonymous += pages.anonymous;
             }
-            None if exclusive + shared == 0 => {}
-            None => self.pieces.push(Piece { usage, mapping, pages: PageCount { exclusive, shared } }),
+            None if pages.bytes() == 0 => {}
+            None => self.pieces.push(Piece { usage, mapping, pages }),
         }
     }
 

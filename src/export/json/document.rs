@@ -47,7 +47,7 @@ mirror! {
         num_allocs: u64, num_frees: u64, bytes_allocated: u64, net_bytes: i64,
         #[serde(default, skip_serializing_if = "is_default", with = "counters")] c: Option<Counters>,
     }
-    MemberDoc of Member { name: String, count: u64, ended: u64, bytes: u64 }
+    MemberDoc of Member { name: String, count: u64, ended: u64, bytes: u64, is_memory_only: bool }
     DeviceDoc of DeviceTotal { device: String, external: bool, buffers: u64, bytes: u64, peak_bytes: Option<u64> }
     PathsDoc of BuildPaths { file: String, package: Option<String>, workspace: Option<String>, heaptally: Option<String> }
     CratesDoc of UserCrates { home: Option<String>, named: Vec<String> }

@@ -13,6 +13,7 @@ use crate::sys::PageCount;
 const ENTRY: usize = 8;
 /// The bits of an entry's last byte.
 const PRESENT: u8 = 0x80;
+const OF_FILE: u8 = 0x20;
 const EXCLUSIVE: u8 = 0x01;
 /// How many entries are read at once.
 const WINDOW: usize = 4096;
@@ -62,6 +63,7 @@ impl Pages {
                     (true, false) => sum.shared += bytes,
                     _ => {}
                 }
+                sum.anonymous += if state & (PRESENT | OF_FILE) == PRESENT { bytes } else { 0 };
                 at = next;
             }
         }
@@ -90,7 +92,9 @@ impl Pages {
                 let _ = pagemap.read_exact_at(&mut self.entries, (first * ENTRY) as u64);
             }
             // For a file, this tells the pages that are in the kernel's cache, which may be more than are mapped.
-            None => self.entries.extend(page_states(first * self.page, pages).iter().flat_map(|it| [it << 7; ENTRY])),
+            None => self
+                .entries
+                .extend(page_states(first * self.page, pages).iter().flat_map(|it| [it << 7 | OF_FILE; ENTRY])),
         }
     }
 

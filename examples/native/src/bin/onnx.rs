@@ -30,7 +30,8 @@ fn main() -> ort::Result<()> {
     let without_pool = ort::ep::CPU::default().with_arena_allocator(false).build();
     let model = std::env::var("MODEL").expect("MODEL is the path of all-MiniLM-L6-v2's model.onnx");
     let environment = ort::init().build()?;
-    let mut session = Session::builder(&environment)?.with_execution_providers([without_pool])?.commit_from_file(model)?;
+    let mut session =
+        Session::builder(&environment)?.with_execution_providers([without_pool])?.commit_from_file(model)?;
     let mut kept: Vec<DynValue> = Vec::new();
     watch(|| {
         let embedding = embed(&mut session).expect("the model runs");
