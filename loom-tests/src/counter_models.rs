@@ -64,7 +64,7 @@ fn two_threads_claim_count_and_release() {
     let live = |registry: &Arc<Registry<()>>, size: usize| {
         let owner = Owner::start(registry);
         owner.alloc(size);
-        assert_eq!(owner.slot.counts().allocated, size as u64, "a slot starts empty and has one owner");
+        assert_eq!(owner.slot.counts().all.bytes_allocated, size as u64, "a slot starts empty and has one owner");
         registry.release(owner.slot, ());
     };
     let theirs = registry.clone();
@@ -72,7 +72,10 @@ fn two_threads_claim_count_and_release() {
     live(&registry, 20);
     other.join().unwrap();
     let totals = registry.read();
-    assert_eq!((totals.counts.allocs, totals.counts.allocated, totals.in_use, totals.peak), (2, 30, 30, 30));
+    assert_eq!(
+        (totals.counts.all.num_allocs, totals.counts.all.bytes_allocated, totals.in_use, totals.peak),
+        (2, 30, 30, 30)
+    );
 }
 
 #[test]
@@ -102,7 +105,7 @@ fn a_reader_sees_an_exiting_thread_once() {
         owner.alloc(100);
         let exiting = thread::spawn(move || owner.registry.release(owner.slot, ()));
         let totals = registry.read();
-        assert_eq!((totals.counts.allocs, totals.in_use), (3, 100));
+        assert_eq!((totals.counts.all.num_allocs, totals.in_use), (3, 100));
         exiting.join().unwrap();
     });
 }

@@ -20,12 +20,13 @@ static ALWAYS_COLD: Slot = Slot::unowned();
 const _: () = assert!(size_of::<Slot>() <= 256 && std::mem::offset_of!(Slot, ceiling) <= 64);
 
 /// More than an exiting thread can free, which is a few blocks for each stack in glibc's cache.
-const MAX_FREES_WITHOUT_SLOT: u16 = 20_000;
+const MAX_FREES_WITHOUT_SLOT: usize = 20_000;
 
 #[derive(Clone, Copy)]
 enum Stage {
-    /// The thread has no slot yet, and has freed this many of C's blocks.
-    New(u16),
+    /// The thread has no slot yet, and has freed this many of C's blocks. A narrower number would leave padding, in which
+    /// a retainers scan could find the rest of a stale pointer.
+    New(usize),
     Running(&'static Slot),
     /// The thread is exiting or could not get a slot, and counts on the shared slot.
     Sharing,

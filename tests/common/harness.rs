@@ -80,13 +80,19 @@ pub struct Setting {
     prefix: &'static str,
     variables: &'static [(&'static str, &'static str)],
     is_optional: bool,
+    is_long: bool,
 }
 
 impl Setting {
     pub const PLAIN: Self = Self::new("", &[]);
 
     pub const fn new(prefix: &'static str, variables: &'static [(&'static str, &'static str)]) -> Self {
-        Self { prefix, variables, is_optional: false }
+        Self { prefix, variables, is_optional: false, is_long: false }
+    }
+
+    /// If `is_long`, the cases are listed as ignored in this setting. `.ci/long` runs them.
+    pub const fn long_if(self, is_long: bool) -> Self {
+        Self { is_long, ..self }
     }
 
     /// Only the cases that ask for it with [`Case::also_in`] run in this setting.
@@ -106,7 +112,7 @@ pub fn main(groups: &[&'static [Case]], settings: &[Setting]) -> ExitCode {
     for case in cases {
         for &setting in settings.iter().filter(|setting| case.runs_in(setting)) {
             let trial = Trial::test(format!("{}{}", setting.prefix, case.name), move || case.run_in(&setting));
-            trials.push(trial.with_ignored_flag(case.is_long || case.needs.is_some()));
+            trials.push(trial.with_ignored_flag(case.is_long || setting.is_long || case.needs.is_some()));
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()

@@ -17,7 +17,7 @@ use std::alloc::System;
 use support::*;
 
 fn main() -> std::process::ExitCode {
-    support::run(&[
+    let groups = [
         threads::CASES,
         stacks::CASES,
         #[cfg(target_os = "linux")]
@@ -25,5 +25,6 @@ fn main() -> std::process::ExitCode {
         #[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
         loading::CASES,
         endings::CASES,
-    ])
+    ];
+    support::run(&groups, /* is_brief */ false)
 }

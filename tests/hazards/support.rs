@@ -84,15 +84,16 @@ pub fn show_heap() {
 /// Cases that measure our tables opt out of this setting, in which the tables also list quarantined blocks.
 pub const RETAINERS: Setting = Setting::new("retainers::", &[("HEAPTALLY_RETAINERS", "1")]);
 
-pub fn run(groups: &[&'static [Case]]) -> std::process::ExitCode {
+/// If `is_brief`, all but two of the settings are left to `.ci/long`.
+pub fn run(groups: &[&'static [Case]], is_brief: bool) -> std::process::ExitCode {
     let settings = [
-        Setting::new("system::default::", &[("TEST_SYSTEM", "1")]),
+        Setting::new("system::default::", &[("TEST_SYSTEM", "1")]).long_if(is_brief),
         Setting::new("system::all::", &[("TEST_SYSTEM", "1"), ("HEAPTALLY_SAMPLE", "all")]),
         #[cfg(feature = "mimalloc")]
         Setting::new("mimalloc::default::", &[]),
         #[cfg(feature = "mimalloc")]
-        Setting::new("mimalloc::all::", &[("HEAPTALLY_SAMPLE", "all")]),
-        RETAINERS,
+        Setting::new("mimalloc::all::", &[("HEAPTALLY_SAMPLE", "all")]).long_if(is_brief),
+        RETAINERS.long_if(is_brief),
     ];
     common::main(groups, &settings)
 }

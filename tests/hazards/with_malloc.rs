@@ -27,5 +27,5 @@ fn main() -> std::process::ExitCode {
     let groups = [c_library::CASES, threads::CASES, stacks::CASES, processes::CASES, loading::CASES, endings::CASES];
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
     let groups = [];
-    support::run(&groups)
+    support::run(&groups, /* is_brief */ true)
 }

@@ -33,7 +33,8 @@ fn program_first_line() {
     track_retainers();
     heaptally::set_sampling(heaptally::Sampling::Off);
     let bytes = lose();
-    assert_eq!(retainers().unwrap().lost_bytes(), bytes);
+    let held = retainers().unwrap();
+    assert_eq!(held.lost_bytes(), bytes, "{held}");
 }
 
 fn program_never() {
