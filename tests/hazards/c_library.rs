@@ -358,8 +358,8 @@ fn the_c_library_may_hold_a_threads_lock() {
         libc::pthread_create(&mut thread, null_mut(), ask, null_mut());
         libc::pthread_join(thread, null_mut());
     }
-    let is_under_the_lock = |site: &heaptally::Site| site.to_string().contains("ask (tests/hazards/c_library.rs");
-    assert!(heaptally::snapshot().sites().iter().any(is_under_the_lock));
+    let sites: Vec<_> = heaptally::snapshot().sites().iter().map(ToString::to_string).collect();
+    assert!(sites.iter().any(|site| site.contains("ask (") && site.contains("c_library.rs")), "{sites:#?}");
 }
 
 /// A fork holds all of our locks, so the thread often sleeps as it waits for one.

@@ -37,7 +37,7 @@ unsafe fn size_for_hot_path(block: *mut u8) -> Option<usize> {
     unsafe { if chunk::IS_HEADER_READABLE { chunk::size_unless_mapped(block) } else { Some(size_of_block(block)) } }
 }
 
-/// Runs the cold path's `work`, and leaves `errno` and the vector registers as they were. On x86-64, glibc before 2.40
+/// Runs the cold path's `work`, and leaves `errno` and the vector registers as they were. On x86-64, an older glibc
 /// calls `malloc` for a library's thread-locals without saving those registers, which its own `malloc` seldom touches.
 #[inline(never)]
 fn unnoticed(work: &dyn Fn()) {

@@ -50,7 +50,7 @@ impl Pages {
     /// Counts the resident bytes of `range`. `mapping_end` says how far to read ahead, for the ranges that follow.
     pub(crate) fn count(&mut self, range: Range<usize>, mapping_end: usize) -> PageCount {
         let (window, mut sum) = (WINDOW * self.page, PageCount::default());
-        let stride = range.len().div_ceil(MAX_WINDOWS * window).max(1);
+        let stride = range.len().div_ceil(MAX_WINDOWS.saturating_mul(window)).max(1);
         for start in range.clone().step_by(stride * window) {
             let (mut at, end) = (start, range.end.min(start.saturating_add(window)));
             while at < end {
