@@ -102,11 +102,14 @@ fn a_shared_library_counts_only_rust() {
 #[test]
 #[ignore = "builds the library in other ways"]
 fn heaptally_in_a_rust_dylib_is_no_endless_loop() {
-    let project = project("malloc_dylib", "[lib]\ncrate-type = [\"dylib\"]", "src/main.rs");
-    let main = "use malloc_dylib::heaptally;\nheaptally::install!(malloc);\nfn main() {}";
-    let ran =
-        output(&mut project.write("src/lib.rs", "pub use heaptally;").write("src/main.rs", main).cargo("run -q")).ok();
-    assert!(ran.stderr.contains("heaptally is in a shared library"), "{ran:?}");
+    // Cargo links a dylib to the shared standard library only when it is another package's dependency.
+    project("malloc_dylib", "[lib]\ncrate-type = [\"dylib\"]", "src/lib.rs").write("src/lib.rs", "pub use heaptally;");
+    let project = project("malloc-dylib-user", "malloc_dylib = { path = \"../malloc_dylib\" }", "src/main.rs");
+    let main = "use malloc_dylib::heaptally;\nheaptally::install!(malloc);
+        fn main() { print!(\"{}\", heaptally::is_installed()) }";
+    let ran = output(&mut project.write("src/main.rs", main).cargo("run -q")).ok();
+    // Code in a dylib ignores the program's global allocator.
+    assert_eq!(ran.stdout, "false");
 }
 
 #[test]
