@@ -72,8 +72,11 @@ fn threads_that_were_never_joined_are_named() {
         logger.report()
     };
     let report = (0..6).map(&mut round).collect::<Vec<Report>>().remove(5).to_string();
-    let (whose, cure) = ("1200 threads named \"client\\n1\", of which 1200 ended", "Join it, or drop its `JoinHandle`");
-    assert!(report.contains("/s in thread stacks") && report.contains(whose) && report.contains(cure), "{report}");
+    // docs/resident.md has the limit on musl.
+    let least = if cfg!(target_env = "musl") { 1180 } else { 1200 };
+    let whose = |count| report.contains(&format!("{count} threads named \"client\\n1\", of which {count} ended"));
+    assert!(report.contains("/s in thread stacks") && (least..=1200).any(whose), "{report}");
+    assert!(report.contains("Join it, or drop its `JoinHandle`"), "{report}");
     handles.into_iter().for_each(|handle| _ = handle.unwrap().join());
     assert!(resident().bytes(Part::ThreadStacks) < 2 << 20);
 }

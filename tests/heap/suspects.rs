@@ -109,7 +109,7 @@ fn growth_outside_the_heap_is_told_apart() {
     let mut logger = Logger::every(HOUR);
     let mut run = |leak: fn()| (0..10).map(|_| (leak(), logger.report()).1).collect::<Vec<Report>>();
     let in_rust = run(|| std::mem::forget(black_box(vec![1_u8; STEP])));
-    assert!(in_rust.iter().all(|report| report.growth_outside_heap().is_none()));
+    in_rust.iter().for_each(|report| assert!(report.growth_outside_heap().is_none(), "{report}"));
     assert_eq!(in_rust[9].suspects().len(), 1);
 
     let in_c = run(|| {
