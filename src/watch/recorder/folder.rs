@@ -178,7 +178,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Stores a scan that began with `live` bytes in use.
+    /// Stores a scan at whose start and end at least `live` bytes were in use.
     pub(super) fn set_scan(&mut self, found: &Retainers, live: u64, at_exit: bool) -> io::Result<()> {
         let ms = found.0.time.saturating_sub(self.header.started_clock_ns) / 1_000_000;
         let scan =

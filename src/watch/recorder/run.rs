@@ -209,8 +209,10 @@ impl Run {
         if !cfg!(feature = "record") || !owners::is_tracking() {
             return Ok(());
         }
-        let live = capture::stats().bytes_in_use;
-        self.folder.set_scan(&owners::untyped_retainers(guard)?, live, at_exit)
+        // The program may free its heap during the scan, which must then not pass for the largest.
+        let before = capture::stats().bytes_in_use;
+        let found = owners::untyped_retainers(guard)?;
+        self.folder.set_scan(&found, before.min(capture::stats().bytes_in_use), at_exit)
     }
 
     /// `parts` are those of a moment ago, if they are known.
