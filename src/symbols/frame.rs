@@ -142,7 +142,7 @@ impl Frame {
             Origin::Unknown if !is_start_up && !self.is_in_library(&["libc.", "ld-linux", "libstdc++.", "libc++."]) => {
                 FrameKind::Library
             }
-            Origin::Std | Origin::Heaptally | Origin::Unknown => FrameKind::Runtime,
+            Origin::Std | Origin::GoStd | Origin::Heaptally | Origin::Unknown => FrameKind::Runtime,
         }
     }
 

@@ -16,9 +16,11 @@ pub(crate) enum Origin {
     Dependency,
     /// The package that declares the allocator.
     RootPackage,
-    /// Any other Rust source: the rest of the workspace, and path dependencies.
+    /// Any other source of Rust's or Go's: the rest of the workspace, and path dependencies.
     Workspace,
-    /// A frame with no Rust source file.
+    /// Go's runtime and standard library.
+    GoStd,
+    /// A frame with no source file of Rust's or Go's.
     Unknown,
 }
 
@@ -50,6 +52,9 @@ impl Classifier {
     /// Returns a frame's origin, and the length of the part of its path that only says where it was built.
     pub(super) fn classify(&mut self, symbol: &Symbol) -> (Origin, usize) {
         let Some(file) = symbol.file.as_ref().filter(|file| file.ends_with(".rs")) else {
+            if let Some(go) = symbol.function.as_deref().zip(symbol.file.as_deref()).and_then(go::classify) {
+                return go;
+            }
             let origin = match symbol.function.as_deref().and_then(crate_of) {
                 Some("std" | "core" | "alloc" | "hashbrown" | "test" | "__rustc") => Origin::Std,
                 Some("heaptally") => Origin::Heaptally,
@@ -59,6 +64,34 @@ impl Classifier {
         };
         let known = self.files.get(file).copied();
         known.unwrap_or_else(|| *self.files.entry(file.clone()).or_insert(self.paths.classify(file)))
+    }
+}
+
+/// Profiles from Go programs are read too.
+mod go {
+    use super::Origin;
+
+    /// The top-level packages of Go's standard library.
+    const STD: &str = "archive bufio bytes cmp compress container context crypto database debug embed encoding errors expvar \
+                       flag fmt go hash html image index internal io iter log maps math mime net os path plugin reflect \
+                       regexp runtime slices sort strconv strings sync syscall testing text time unicode unique vendor weak";
+
+    /// As `Classifier::classify`, if the function is Go's.
+    pub(super) fn classify((function, file): (&str, &str)) -> Option<(Origin, usize)> {
+        if !(file.ends_with(".go") || file.ends_with(".s") && function.starts_with("runtime.")) {
+            return None;
+        }
+        // A name is `net/http.Serve` or `go.uber.org/zap.New`, and may have paths among its generic arguments.
+        let name = function.split('[').next()?;
+        let package = name.split_once('/').or(name.split_once('.'))?.0;
+        let after = |marker: &str| file.rfind(marker).map(|at| at + marker.len());
+        Some(if STD.split(' ').any(|it| it == package) {
+            (Origin::GoStd, after("/src/").unwrap_or(0))
+        } else if file.contains("@v") || file.contains("/vendor/") {
+            (Origin::Dependency, after("/pkg/mod/").or(after("/vendor/")).unwrap_or(0))
+        } else {
+            (Origin::Workspace, 0)
+        })
     }
 }
 
@@ -209,6 +242,28 @@ mod tests {
             ("./nptl/pthread_create.c", Origin::Unknown, "./nptl/pthread_create.c"),
         ] {
             assert_eq!(place(&paths, file), (origin, short.to_owned()), "{file}");
+        }
+    }
+
+    #[test]
+    fn frames_of_go() {
+        for (function, file, origin, short) in [
+            ("main.keep", "/app/main.go", Origin::Workspace, "/app/main.go"),
+            ("shop/cart.(*Cart).Add", "shop/cart/cart.go", Origin::Workspace, "shop/cart/cart.go"),
+            ("go.example.org/app.Run", "/app/run.go", Origin::Workspace, "/app/run.go"),
+            ("net/http.(*conn).serve", "/opt/go/src/net/http/server.go", Origin::GoStd, "net/http/server.go"),
+            ("slices.Grow[go.shape.[]a.b/c.T]", "slices/slices.go", Origin::GoStd, "slices/slices.go"),
+            ("runtime.goexit", "/opt/go/src/runtime/asm_amd64.s", Origin::GoStd, "runtime/asm_amd64.s"),
+            (
+                "go.uber.org/zap.New",
+                "/g/pkg/mod/go.uber.org/zap@v1.2.0/a.go",
+                Origin::Dependency,
+                "go.uber.org/zap@v1.2.0/a.go",
+            ),
+        ] {
+            let symbol = Symbol { function: Some(function.into()), file: Some(file.into()), ..Symbol::default() };
+            let (found, prefix) = Classifier::default().classify(&symbol);
+            assert_eq!((found, &file[prefix..]), (origin, short), "{function}");
         }
     }
 

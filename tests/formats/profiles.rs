@@ -214,6 +214,7 @@ fn we_read_what_go_writes() {
         let site = &profile.sites()[0];
         assert_eq!((site.live_bytes().value, site.live_blocks().value), (67108864.0, 64.0));
         assert_eq!((site.frames()[0].function(), site.frames()[0].line()), (Some("main.hoard"), Some(line as u32)));
+        assert_eq!(site.location(), site.frames().first());
     }
 }
 
