@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use super::sites::{SiteSums, by_operation};
-use crate::engine::{Amount, RecursionGuard, guarded};
+use crate::engine::{Amount, Churn, RecursionGuard, guarded};
 use crate::model::{Buffer, Site, Snapshot};
 
 /// What changed from one [`Snapshot`] to a later one.
@@ -65,9 +65,13 @@ impl Snapshot {
         guarded(|guard| {
             let buffers: Vec<Buffer> = only_in(self, earlier).cloned().collect();
             let mut sums = SiteSums::of_buffers(guard, &buffers);
-            only_in(earlier, self).for_each(|freed| sums.add(&Site::of_buffer(freed).negated()));
+            only_in(earlier, self).for_each(|freed| sums.add(&freed.site().negated()));
             self.allocated.iter().for_each(|(stack, amount)| sums.add_allocated(stack, *amount, false));
             earlier.allocated.iter().for_each(|(stack, amount)| sums.add_allocated(stack, amount.cancelled(), false));
+            if self.has_churn() && earlier.has_churn() {
+                sums.add_churn(self, |churn| churn, false);
+                sums.add_churn(earlier, Churn::cancelled, false);
+            }
             let mut sites = sums.finish();
             sites.retain(|site| !site.live.is_zero());
             let net_bytes = self.bytes_in_use as i64 - earlier.bytes_in_use as i64;

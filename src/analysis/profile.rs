@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 
 use super::sites::SiteSums;
 use crate::engine::{Amount, Lazy, RecursionGuard, guarded};
-use crate::model::{Profile, Sample, Sampling, Site, Snapshot};
+use crate::model::{Buffer, Profile, Sample, Sampling, Site, Snapshot};
 use crate::symbols::{Stack, StackExporter, Symbols, mix};
 
 impl Snapshot {
@@ -16,7 +16,7 @@ impl Snapshot {
     pub fn profile(&self, symbols: Symbols) -> Profile {
         guarded(|guard| {
             // A profile has no ages, and does not tell where a tensor was labelled.
-            let site = |buffer| Site { oldest: None, seen_at_label: false, ..Site::of_buffer(buffer) };
+            let site = |buffer: &Buffer| Site { oldest: None, seen_at_label: false, ..buffer.site() };
             let live = self.buffers.iter().map(|buffer| Sample { site: site(buffer), tag: buffer.tag.clone() });
             let allocated = self.allocated.iter().map(|(stack, amount)| Site::new(stack, Amount::default(), *amount));
             let mut samples = merge(guard, live.chain(allocated.map(|site| Sample { site, tag: None })), Arc::as_ptr);

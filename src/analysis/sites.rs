@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::capture;
-use crate::engine::{Amount, Counters, Lazy, RecursionGuard, Source, guarded};
+use crate::engine::{Amount, Churn, Counters, Lazy, RecursionGuard, Source, guarded};
 use crate::model::{Buffer, Site, Snapshot, Stats, TagTotal, TensorInfo, largest_first, sort_by};
 use crate::symbols::{Frame, Stack};
 
@@ -47,7 +47,7 @@ impl SiteSums {
 
     pub(crate) fn of_buffers<'a>(guard: &RecursionGuard, buffers: impl IntoIterator<Item = &'a Buffer>) -> Self {
         let mut sums = Self::new(guard);
-        buffers.into_iter().for_each(|buffer| sums.add(&Site::of_buffer(buffer)));
+        buffers.into_iter().for_each(|buffer| sums.add(&buffer.site()));
         sums
     }
 
@@ -68,9 +68,26 @@ impl SiteSums {
 
     /// Adds to what a stack has ever allocated. Unless `may_add_site` is set, a stack with no site yet is skipped.
     pub(super) fn add_allocated(&mut self, stack: &Arc<Stack>, amount: Amount, may_add_site: bool) {
-        if may_add_site || self.has(stack) || self.stacks.contains(&SameFrames(stack.clone())) {
+        if may_add_site || self.has_site(stack) {
             self.add(&Site::new(stack, Amount::default(), amount));
         }
+    }
+
+    /// Adds the churn of a snapshot's stacks, as `add_allocated` does, after `change`. The other sites get zeros.
+    pub(super) fn add_churn(&mut self, snapshot: &Snapshot, change: fn(Churn) -> Churn, may_add_site: bool) {
+        let Some(all) = &snapshot.churn else { return };
+        for (stack, churn) in all {
+            if may_add_site || self.has_site(stack) {
+                let churn = Some(Arc::new(change(*churn)));
+                self.add(&Site { churn, ..Site::new(stack, Amount::default(), Amount::default()) });
+            }
+        }
+        let zeros = Arc::new(Churn::default());
+        self.sites.iter_mut().for_each(|site| _ = site.churn.get_or_insert_with(|| zeros.clone()));
+    }
+
+    fn has_site(&self, stack: &Arc<Stack>) -> bool {
+        self.has(stack) || self.stacks.contains(&SameFrames(stack.clone()))
     }
 
     /// Whether this very stack has been added. Asking resolves no symbols.
@@ -93,7 +110,7 @@ impl SiteSums {
 }
 
 /// Merges the sites that have the same key, most live bytes first. A merged site has the stack of its first member.
-pub(super) fn merge_by(_: &RecursionGuard, sites: &[Site], key: &dyn Fn(usize, &Site) -> String) -> Vec<Site> {
+pub(crate) fn merge_by(_: &RecursionGuard, sites: &[Site], key: &dyn Fn(usize, &Site) -> String) -> Vec<Site> {
     let mut merged: IndexMap<String, (Site, IndexSet<TensorInfo>)> = IndexMap::new();
     for (index, site) in sites.iter().enumerate() {
         let entry = merged.entry(key(index, site)).and_modify(|(sum, _)| sum.add(site));
@@ -161,6 +178,7 @@ impl Snapshot {
             let mut only = Self { sites: Lazy::default(), all_sites: Lazy::default(), ..self.clone() };
             only.buffers.retain(|buffer| buffer.source() == source);
             only.allocated.retain(|(stack, _)| stack.source == source);
+            only.churn.iter_mut().for_each(|churn| churn.retain(|(stack, _)| stack.source == source));
             only.devices = capture::labelled_totals(guard, &only.buffers);
             only.devices.extend(self.devices.iter().filter(|total| total.external).cloned());
             let share = self.stats.of(source).unwrap_or_default();
@@ -207,6 +225,7 @@ impl Snapshot {
     fn group(&self, guard: &RecursionGuard, with_freed: bool) -> Vec<Site> {
         let mut sums = SiteSums::of_buffers(guard, &self.buffers);
         self.allocated.iter().for_each(|(stack, amount)| sums.add_allocated(stack, *amount, with_freed));
+        sums.add_churn(self, |churn| churn, with_freed);
         sums.finish().into_iter().map(|site| site.part_of(self.bytes_in_use)).collect()
     }
 }

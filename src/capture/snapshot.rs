@@ -81,7 +81,7 @@ fn complete(
     peak: Option<Peak>,
 ) -> Snapshot {
     let (time, stats) = (peak.map_or_else(sys::now, |peak| peak.time), counters::stats());
-    let StackTotals { allocated, longest_lives } = StackTotals::read(converter, dead);
+    let StackTotals { allocated, longest_lives, churn } = StackTotals::read(converter, dead);
     let external = |kind| if peak.is_none() { buffers::external_buffers(guard, kind, time) } else { Vec::new() };
     Snapshot {
         time,
@@ -100,6 +100,7 @@ fn complete(
         handles: external(ExternalKind::Handle),
         allocated,
         longest_lives,
+        churn: Some(churn),
         resident: None,
         sizes: Histogram::from_units(guard, buckets::SIZES.read()),
         lifetimes: Histogram::from_units(guard, buckets::LIFETIMES.read()),

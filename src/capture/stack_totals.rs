@@ -1,4 +1,4 @@
-//! Reads what each stack has ever allocated, and the longest life of its freed blocks.
+//! Reads what each stack has ever allocated, and what became of its blocks.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::buffers::Converter;
-use crate::engine::{self, Amount, Source, StackNode};
+use crate::engine::{self, Amount, Churn, Source, StackNode};
 use crate::model::sort_by_number;
 use crate::symbols::Stack;
 
@@ -27,6 +27,7 @@ pub(super) enum DeadStacks {
 pub(super) struct StackTotals {
     pub(super) allocated: Vec<(Arc<Stack>, Amount)>,
     pub(super) longest_lives: Vec<(Arc<Stack>, u64)>,
+    pub(super) churn: Vec<(Arc<Stack>, Churn)>,
 }
 
 impl StackTotals {
@@ -34,15 +35,17 @@ impl StackTotals {
     pub(super) fn read(converter: &mut Converter, dead_stacks: DeadStacks) -> Self {
         let (mut totals, mut dead) = (Self::default(), Vec::new());
         engine::for_each_stack(|node| match dead_stacks == DeadStacks::Folded && !converter.has(node) {
-            true => dead.push((node.allocated().bytes.value as u64, node)),
+            true => dead.push((importance(node), node)),
             false => totals.add(converter, node),
         });
         if dead.len() > 2 * MAX_DEAD {
-            sort_by_number(&mut dead, |&(bytes, _)| u64::MAX - bytes);
+            sort_by_number(&mut dead, |&(importance, _)| u64::MAX - importance);
             // Visiting the nodes in the order of their memory is several times faster.
             sort_by_number(&mut dead[MAX_DEAD..], |&(_, node)| std::ptr::from_ref(node).addr() as u64);
             let folded = [32, 24, 18, 14, 11, 8, 5, 0].into_iter().find_map(|depth| fold(&dead[MAX_DEAD..], depth));
-            totals.allocated.extend(folded.unwrap_or_default());
+            for ((addresses, source), (amount, churn)) in folded.unwrap_or_default() {
+                totals.push(&mut || Arc::new(Stack::in_process(addresses, source)), amount, churn, 0);
+            }
             dead.truncate(MAX_DEAD);
         }
         dead.into_iter().for_each(|(_, node)| totals.add(converter, node));
@@ -50,25 +53,38 @@ impl StackTotals {
     }
 
     fn add(&mut self, converter: &mut Converter, node: &'static StackNode) {
-        let (amount, life) = (node.allocated(), node.longest_life.load(Relaxed));
-        self.longest_lives.extend((life > 0).then(|| (converter.stack(node), life)));
-        self.allocated.extend((amount.blocks.value > 0.0).then(|| (converter.stack(node), amount)));
+        self.push(&mut || converter.stack(node), node.allocated(), node.churn.read(), node.longest_life.load(Relaxed));
+    }
+
+    fn push(&mut self, stack: &mut dyn FnMut() -> Arc<Stack>, amount: Amount, churn: Churn, longest_life: u64) {
+        let (has_allocated, has_churn) = (amount.blocks.value > 0.0, churn != Churn::default());
+        if has_allocated || has_churn || longest_life > 0 {
+            let stack = stack();
+            self.longest_lives.extend((longest_life > 0).then(|| (stack.clone(), longest_life)));
+            self.churn.extend(has_churn.then(|| (stack.clone(), churn)));
+            self.allocated.extend(has_allocated.then_some((stack, amount)));
+        }
     }
 }
 
+/// Very many small blocks matter as much as a few large ones, so each block counts as a kibibyte more.
+fn importance(node: &StackNode) -> u64 {
+    let Amount { bytes, blocks } = node.allocated();
+    (bytes.value + 1024.0 * blocks.value) as u64
+}
+
+type Folded = IndexMap<(&'static [u64], Source), (Amount, Churn), FixedState>;
+
 /// Sums stacks by their innermost `depth` addresses, unless that leaves too many.
-fn fold(nodes: &[(u64, &'static StackNode)], depth: usize) -> Option<Vec<(Arc<Stack>, Amount)>> {
-    let mut sums: IndexMap<(&'static [u64], Source), Amount, FixedState> = IndexMap::default();
+fn fold(nodes: &[(u64, &'static StackNode)], depth: usize) -> Option<Folded> {
+    let mut sums = Folded::default();
     for (_, node) in nodes {
-        *sums.entry((&node.addresses[..node.addresses.len().min(depth)], node.source())).or_default() +=
-            node.allocated();
+        let sum = sums.entry((&node.addresses[..node.addresses.len().min(depth)], node.source())).or_default();
+        sum.0 += node.allocated();
+        sum.1 += node.churn.read();
         if sums.len() > MAX_DEAD {
             return None;
         }
     }
-    Some(
-        sums.into_iter()
-            .map(|((addresses, source), amount)| (Arc::new(Stack::in_process(addresses, source)), amount))
-            .collect(),
-    )
+    Some(sums)
 }

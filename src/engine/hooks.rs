@@ -28,6 +28,14 @@ pub(crate) fn on_alloc(source: Source, address: usize, size: usize, is_counted: 
     on_new_block(source, address, size, event, None, boundary);
 }
 
+/// What a `realloc` passes on from the old block to the new one.
+struct Replaced {
+    /// The old block's weight, or zero if it was not sampled.
+    weight: f32,
+    copied: usize,
+    label: Option<Arc<Label>>,
+}
+
 /// Counts a new block, and tracks it if it is sampled or keeps a label from before a `realloc`.
 /// This is inlined, because each frame of ours is one more step for the unwinder.
 #[cfg_attr(not(debug_assertions), inline(always))]
@@ -36,24 +44,28 @@ fn on_new_block(
     address: usize,
     size: usize,
     event: Event,
-    label: Option<Arc<Label>>,
+    replaced: Option<Replaced>,
     boundary: Boundary,
 ) {
     let slot = thread_state::with(ThreadState::slot);
     let outcome = REGISTRY.totals.record(slot, source, event);
-    let mut time = None;
-    if outcome.weight.is_some() || label.is_some() {
+    // The hot path does not say that a sampled block came from a `realloc`. So those calls are sampled by their old
+    // block, which sends them here if it is tracked.
+    let (realloc_weight, copied, label) =
+        replaced.map_or((0.0, 0, None), |it| (if outcome.is_certain { 1.0 } else { it.weight }, it.copied, it.label));
+    let (is_tracked, mut time) = (outcome.weight.is_some() || label.is_some(), None);
+    if is_tracked || realloc_weight > 0.0 {
         let _unasked = (source == Source::C).then(unwind::Unasked::start);
         let block = LiveBlock::here(source, size, outcome.weight.unwrap_or(0.0), label, boundary);
-        // `forbid_allocs` reports the first block that the thread tracks.
-        thread_state::with(|state| state.first.set(state.first.get().or(Some((block.stack, size)))));
-        if let Some(weight) = outcome.weight {
-            block.stack.count(size, weight);
-            SIZES.add(block.thread, size as u64, weight);
+        if realloc_weight > 0.0 {
+            block.stack.churn.count_realloc(copied, realloc_weight.into());
         }
         time = Some(block.born);
-        track::insert(Entry { address, epoch: TABLE.epoch(), value: block });
-    } else if early::note(source, address, size) {
+        if is_tracked {
+            start_tracking(address, block);
+        }
+    }
+    if !is_tracked && early::note(source, address, size) {
         // The process's first few blocks are noted for retainers scans, so the next call must come here too.
         slot.cold.with(|_| slot.force_cold_path());
     }
@@ -71,6 +83,22 @@ fn on_new_block(
     }
 }
 
+#[inline]
+fn start_tracking(address: usize, mut block: LiveBlock) {
+    let LiveBlock { size, stack, weight, .. } = block;
+    thread_state::with(|state| {
+        // `forbid_allocs` reports the first block that the thread tracks.
+        state.first.set(state.first.get().or(Some((stack, size))));
+        state.set_newest(address);
+    });
+    if weight > 0.0 {
+        stack.count(size, weight);
+        SIZES.add(block.thread, size as u64, weight);
+        block.is_counted_as_end = stack.churn.count_end(size, weight.into());
+    }
+    track::insert(Entry { address, epoch: TABLE.epoch(), value: block });
+}
+
 #[cold]
 #[inline(never)]
 fn answer_mailbox() {
@@ -84,7 +112,7 @@ fn answer_mailbox() {
 pub(crate) fn on_free(source: Source, address: usize, size: usize) {
     let entry = FILTER.may_be_tracked(address).then(|| TABLE.remove(address, track::count_dropped)).flatten();
     if let Some(entry) = &entry {
-        record_lifetime(&entry.value);
+        record_lifetime(entry);
     }
     if !thread_state::hot_slot().try_count_free(source, size) {
         let slot = thread_state::with(|state| if source == Source::C { state.slot_for_c_free() } else { state.slot() });
@@ -96,12 +124,15 @@ pub(crate) fn on_free(source: Source, address: usize, size: usize) {
     }
 }
 
+/// The block's free must not have been counted yet.
 #[inline]
-fn record_lifetime(block: &LiveBlock) {
+fn record_lifetime(Entry { address, value: block, .. }: &Entry<LiveBlock>) {
     let life = sys::now().saturating_sub(block.born);
     block.stack.note_life(life);
     if block.weight > 0.0 {
         LIFETIMES.add(block.thread, life, block.weight);
+        let is_temporary = thread_state::with(|state| state.is_newest(*address, block.thread));
+        block.stack.churn.count_free(life, block.weight.into(), is_temporary);
     }
 }
 
@@ -125,16 +156,21 @@ impl Realloc {
             self.entry.map(track::insert);
             return;
         }
-        if self.entry.is_none() {
-            early::forget(self.address);
-        }
-        let label = self.entry.and_then(|entry| {
+        let copied = if address == self.address { 0 } else { self.size.min(size) };
+        let mut replaced = Replaced { weight: 0.0, copied, label: None };
+        if let Some(entry) = self.entry {
             if !TABLE.keep_for_peak(&entry) {
                 track::count_dropped();
             }
-            record_lifetime(&entry.value);
-            entry.value.label
-        });
-        on_new_block(source, address, size, Event::Realloc { old: self.size, new: size }, label, boundary);
+            record_lifetime(&entry);
+            let old = entry.value;
+            if old.is_counted_as_end {
+                old.stack.churn.count_end(old.size, -f64::from(old.weight));
+            }
+            (replaced.weight, replaced.label) = (old.weight, old.label);
+        } else {
+            early::forget(self.address);
+        }
+        on_new_block(source, address, size, Event::Realloc { old: self.size, new: size }, Some(replaced), boundary);
     }
 }

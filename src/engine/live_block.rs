@@ -36,6 +36,8 @@ pub(crate) struct LiveBlock {
     pub(crate) weight: f32,
     pub(crate) thread: u32,
     pub(crate) context: Context,
+    /// Whether `ChurnCounters::count_end` has counted it.
+    pub(crate) is_counted_as_end: bool,
     pub(crate) label: Option<Arc<Label>>,
 }
 

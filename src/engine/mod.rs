@@ -8,6 +8,7 @@
 mod amount;
 mod arena;
 pub(crate) mod buckets;
+mod churn;
 mod counts;
 pub(crate) mod early;
 mod epitaph;
@@ -20,6 +21,7 @@ mod internal;
 #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
 pub(crate) mod internal_c;
 mod label;
+mod link;
 mod live_block;
 mod lock;
 #[cfg_attr(not(all(target_os = "linux", feature = "control")), allow(dead_code))]
@@ -40,6 +42,7 @@ mod words;
 
 pub(crate) use amount::{Amount, Sum};
 pub(crate) use arena::is_internal;
+pub(crate) use churn::Churn;
 pub(crate) use counts::Counts;
 pub use counts::{Counters, Source};
 pub(crate) use epitaph::Epitaph;

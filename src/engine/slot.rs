@@ -148,6 +148,13 @@ impl Slot {
         Counts { all, c }
     }
 
+    /// A number that changes with each call that is counted.
+    #[inline]
+    pub(super) fn calls(&self) -> u64 {
+        let counters = [&self.allocs, &self.frees, &self.c_allocs, &self.c_frees];
+        counters.iter().fold(0, |sum, counter| sum.wrapping_add(counter.load(Relaxed)))
+    }
+
     /// Whether an allocation of `size` bytes may stay on the hot path.
     #[inline(always)]
     pub(crate) fn allows_alloc(&self, size: usize) -> bool {

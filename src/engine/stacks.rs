@@ -1,26 +1,27 @@
-//! Stores each distinct stack once, with the total that it has ever allocated and the longest life of its freed blocks.
+//! Stores each distinct stack once, with the total that it has ever allocated and what became of its blocks.
 //!
 //! The stacks form a hash trie: each node has four children, chosen by two more bits of the hash. A node is
 //! published by one `Release` compare-and-swap. After that only its counters change, and it is never freed. So
 //! readers need no lock, and there is no table to rebuild.
 
-use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use allocator_api2::boxed::Box;
 use allocator_api2::vec::Vec;
 
-use super::amount::Amount;
+use super::amount::{Amount, AtomicSums};
 use super::arena::Arena;
+use super::churn::ChurnCounters;
 use super::counts::Source;
+use super::link::Link;
 
 /// When stacks take up this much, further ones share [`UNKNOWN`].
 const MAX_BYTES: usize = 256 << 20;
 
 const ROOT_BITS: u32 = 10;
 
-static ROOTS: [AtomicPtr<StackNode>; 1 << ROOT_BITS] = [const { AtomicPtr::new(ptr::null_mut()) }; 1 << ROOT_BITS];
+static ROOTS: [Link<StackNode>; 1 << ROOT_BITS] = [const { Link::new() }; 1 << ROOT_BITS];
 static BYTES_USED: AtomicUsize = AtomicUsize::new(0);
 
 /// Stands in for the stacks that there was no room for, by source.
@@ -28,7 +29,7 @@ pub(super) static UNKNOWN: [StackNode; 2] = [const { StackNode::new(0) }; 2];
 
 pub(crate) struct StackNode {
     hash: u64,
-    children: [AtomicPtr<StackNode>; 4],
+    children: [Link<StackNode>; 4],
     /// Return addresses, innermost first. Each may have its module's tag in `sys::TAG_BITS`.
     pub(crate) addresses: &'static [u64],
     /// Where each return address lay on the thread's stack, in words above the innermost one, followed by the
@@ -40,8 +41,9 @@ pub(crate) struct StackNode {
     is_c: AtomicBool,
     exact_blocks: AtomicU64,
     exact_bytes: AtomicU64,
-    /// The total of the sampled blocks, as `Amount::to_array` in `f64` bits.
-    sampled: [AtomicU64; 4],
+    /// The total of the sampled blocks, as `Amount::to_array`.
+    sampled: AtomicSums<4>,
+    pub(crate) churn: ChurnCounters,
     /// The longest that one of its tracked blocks lived before it was freed, in nanoseconds.
     pub(crate) longest_life: AtomicU64,
 }
@@ -50,13 +52,14 @@ impl StackNode {
     const fn new(hash: u64) -> Self {
         Self {
             hash,
-            children: [const { AtomicPtr::new(ptr::null_mut()) }; 4],
+            children: [const { Link::new() }; 4],
             addresses: &[],
             offsets: &[],
             is_c: AtomicBool::new(false),
             exact_blocks: AtomicU64::new(0),
             exact_bytes: AtomicU64::new(0),
-            sampled: [const { AtomicU64::new(0) }; 4],
+            sampled: AtomicSums::new(),
+            churn: ChurnCounters::new(),
             longest_life: AtomicU64::new(0),
         }
     }
@@ -77,9 +80,7 @@ impl StackNode {
             self.exact_bytes.fetch_add(size as u64, Relaxed);
             return;
         }
-        for (sum, term) in self.sampled.iter().zip(Amount::sample(size as f64, weight.into()).to_array()) {
-            let _ = sum.fetch_update(Relaxed, Relaxed, |old| Some((f64::from_bits(old) + term).to_bits()));
-        }
+        self.sampled.add(Amount::sample(size as f64, weight.into()).to_array());
     }
 
     #[inline]
@@ -92,17 +93,10 @@ impl StackNode {
 
     /// What this stack has ever allocated.
     pub(crate) fn allocated(&self) -> Amount {
-        let mut amount = Amount::from_array(self.sampled.each_ref().map(|sum| f64::from_bits(sum.load(Relaxed))));
+        let mut amount = Amount::from_array(self.sampled.read());
         amount += Amount::exact(self.exact_bytes.load(Relaxed) as f64, self.exact_blocks.load(Relaxed) as f64);
         amount
     }
-}
-
-#[inline]
-pub(super) fn follow(link: &AtomicPtr<StackNode>) -> Option<&'static StackNode> {
-    // SAFETY: a link is null or points to a node that was complete before its
-    // `Release` publication, and that is never freed.
-    unsafe { link.load(Acquire).as_ref() }
 }
 
 /// The one node for these addresses, or `None` if there is no room for it.
@@ -115,7 +109,7 @@ pub(super) fn intern(addresses: &[u64], offsets: &[u16]) -> Option<&'static Stac
     let mut link = &ROOTS[hash as usize % ROOTS.len()];
     let mut path = hash >> ROOT_BITS;
     loop {
-        let node = match follow(link) {
+        let node = match link.get() {
             Some(node) => node,
             None => publish(link, hash, addresses, offsets)?,
         };
@@ -130,7 +124,7 @@ pub(super) fn intern(addresses: &[u64], offsets: &[u16]) -> Option<&'static Stac
 /// Stores a new node in an empty link. Returns the node that the link then holds, which is another thread's if
 /// that was first.
 #[cold]
-fn publish(link: &AtomicPtr<StackNode>, hash: u64, addresses: &[u64], offsets: &[u16]) -> Option<&'static StackNode> {
+fn publish(link: &Link<StackNode>, hash: u64, addresses: &[u64], offsets: &[u16]) -> Option<&'static StackNode> {
     let size = size_of::<StackNode>() + size_of_val(addresses) + size_of_val(offsets);
     if BYTES_USED.load(Relaxed) + size > MAX_BYTES {
         return None;
@@ -138,9 +132,7 @@ fn publish(link: &AtomicPtr<StackNode>, hash: u64, addresses: &[u64], offsets: &
     BYTES_USED.fetch_add(size, Relaxed);
     let mut node = Box::try_new_in(StackNode::new(hash), Arena).ok()?;
     (node.addresses, node.offsets) = (copy_to_arena(addresses)?, copy_to_arena(offsets)?);
-    // If another thread wins, this node leaks. That is rare, and it counts toward `MAX_BYTES`.
-    let _ = link.compare_exchange(ptr::null_mut(), Box::leak(node), Release, Relaxed);
-    follow(link)
+    link.publish(node)
 }
 
 fn copy_to_arena<T: Copy>(items: &[T]) -> Option<&'static [T]> {
@@ -152,9 +144,9 @@ fn copy_to_arena<T: Copy>(items: &[T]) -> Option<&'static [T]> {
 
 /// Visits every stack. Allocates.
 pub(crate) fn for_each_stack(mut visit: impl FnMut(&'static StackNode)) {
-    let mut pending: std::vec::Vec<&'static StackNode> = ROOTS.iter().filter_map(follow).chain(&UNKNOWN).collect();
+    let mut pending: std::vec::Vec<&'static StackNode> = ROOTS.iter().filter_map(Link::get).chain(&UNKNOWN).collect();
     while let Some(node) = pending.pop() {
         visit(node);
-        pending.extend(node.children.iter().filter_map(follow));
+        pending.extend(node.children.iter().filter_map(Link::get));
     }
 }

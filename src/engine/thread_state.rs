@@ -45,6 +45,8 @@ pub(super) struct ThreadState {
     /// For `forbid_allocs`: the stack and size of the first block that the thread has tracked since this was last
     /// cleared.
     pub(super) first: Cell<Option<(&'static StackNode, usize)>>,
+    /// The `mark` of the newest block that the thread has tracked.
+    newest: Cell<(usize, u64)>,
 }
 
 thread_local! {
@@ -57,6 +59,7 @@ thread_local! {
             id: Cell::new(0),
             context: Cell::new(Context { tag: 0, may_leak: false }),
             first: Cell::new(None),
+            newest: Cell::new((0, 0)),
         }
     };
 }
@@ -85,6 +88,24 @@ impl ThreadState {
             _ => &ALWAYS_COLD,
         });
         self.guarded.replace(guarded)
+    }
+
+    /// A block's address and the thread's count of calls. The address is inverted, or a retainers scan would follow it.
+    #[inline]
+    fn mark(&self, address: usize) -> (usize, u64) {
+        (!address, self.hot.get().calls())
+    }
+
+    /// Remembers a block that the thread has just allocated and counted.
+    #[inline]
+    pub(super) fn set_newest(&self, address: usize) {
+        self.newest.set(self.mark(address));
+    }
+
+    /// Whether this thread allocated that block, and has neither allocated nor freed since.
+    #[inline]
+    pub(super) fn is_newest(&self, address: usize, thread: u32) -> bool {
+        thread == self.id.get() && self.newest.get() == self.mark(address)
     }
 
     /// The thread's id, which is read from the system when the thread claims its slot.

@@ -47,6 +47,8 @@ pub(crate) enum Event {
 pub(super) struct Outcome {
     /// The new block's weight, if it is to be tracked.
     pub(super) weight: Option<f32>,
+    /// Whether every call like this one takes the cold path, and has its block tracked.
+    pub(super) is_certain: bool,
     /// The shared total after the event.
     pub(super) total: i64,
 }
@@ -129,7 +131,7 @@ impl SharedTotals {
                 Self::apply_rate(slot, cold, rate);
                 let total = self.flush(slot, cold);
                 self.set_limits(slot, cold);
-                Outcome { weight, total }
+                Outcome { weight, is_certain: rate == ALL || size >= Some(LARGE), total }
             },
         )
     }

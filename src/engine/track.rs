@@ -36,7 +36,7 @@ impl LiveBlock {
         if source == Source::C {
             stack.mark_as_c();
         }
-        Self { size, stack, born: sys::now(), weight, thread, context, label }
+        Self { size, stack, born: sys::now(), weight, thread, context, is_counted_as_end: false, label }
     }
 }
 

@@ -12,6 +12,7 @@ const MAX_FRAMES: usize = 50_000_000;
 error_type! {
     StackError {
         UnknownCall(id: u64) => InvalidData, "a stack has the unknown location {id}";
+        BadShared(calls: usize) => InvalidData, "a stack shares {calls} calls with one that has fewer";
         TooManyFrames => InvalidData, "the stacks have more than {MAX_FRAMES} frames in all";
     }
 }
@@ -19,31 +20,41 @@ error_type! {
 pub(super) struct StackReader<'a> {
     pub(super) program: Arc<Program>,
     symbols: &'a mut SymbolStore,
+    /// The calls of the last stack, outermost first. Each has the hash and the number of frames up to there.
+    calls: Vec<(&'a Call, u64, usize)>,
     /// How many frames the stacks so far have.
     frames: usize,
 }
 
 impl<'a> StackReader<'a> {
     pub(super) fn new(_: &RecursionGuard, program: Program, symbols: &'a mut SymbolStore) -> Self {
-        Self { program: Arc::new(program), symbols, frames: 0 }
+        Self { program: symbols.set_program(program), symbols, calls: Vec::new(), frames: 0 }
     }
 
-    /// `call` gives the file's call for one of the `ids`.
-    pub(super) fn stack<'c>(
+    /// The stack of the calls with these `ids`, innermost first, and then of the `shared` outermost calls of the last stack.
+    /// `call` gives the file's call for an id.
+    pub(super) fn stack(
         &mut self,
         source: Source,
         ids: &[u64],
-        call: impl Fn(u64) -> Option<&'c Call>,
+        shared: usize,
+        call: impl Fn(u64) -> Option<&'a Call>,
     ) -> Result<Arc<Stack>, StackError> {
-        let mut calls = Vec::with_capacity(ids.len());
-        for &id in ids {
-            calls.push(call(id).ok_or(StackError::UnknownCall(id))?);
+        if shared > self.calls.len() {
+            return Err(StackError::BadShared(shared));
         }
-        self.frames = calls.iter().fold(self.frames, |sum, call| sum.saturating_add(call.len()));
+        self.calls.truncate(shared);
+        let (mut hash, mut frames) = self.calls.last().map_or((0, 0), |&(_, hash, frames)| (hash, frames));
+        for &id in ids.iter().rev() {
+            let call = call(id).ok_or(StackError::UnknownCall(id))?;
+            (hash, frames) = (Stack::hash_of_calls(hash, call), frames.saturating_add(call.len()));
+            self.calls.push((call, hash, frames));
+        }
+        self.frames = self.frames.saturating_add(frames);
         if self.frames > MAX_FRAMES {
-            Err(StackError::TooManyFrames)
-        } else {
-            Ok(self.symbols.stack(&self.program, source, &calls))
+            return Err(StackError::TooManyFrames);
         }
+        let make = || Stack::stored(&self.program, source, &Vec::from_iter(self.calls.iter().rev().map(|it| it.0)));
+        Ok(self.symbols.stack(hash ^ source as u64, &make))
     }
 }

@@ -49,6 +49,11 @@ impl Profile {
 }
 
 impl Sample {
+    /// Its stack and figures as a site, which knows the user's line.
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
     /// Its stack, innermost frame first.
     pub fn frames(&self) -> &[Frame] {
         self.site.frames()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{Buffer, DeviceTotal, Estimate, Histogram, Overhead, Resident, Sampling, Site, Stats, ThreadStats};
-use crate::engine::{Amount, Lazy, guarded};
+use crate::engine::{Amount, Churn, Lazy, guarded};
 use crate::symbols::{Program, Stack};
 
 /// The heap at one moment: the counters, and every tracked block with its stack.
@@ -45,6 +45,8 @@ pub struct Snapshot {
     pub(crate) allocated: Vec<(Arc<Stack>, Amount)>,
     /// Each stack that has had a tracked block freed, with the longest life of one in nanoseconds.
     pub(crate) longest_lives: Vec<(Arc<Stack>, u64)>,
+    /// Each stack that has had a tracked block freed or reallocated. `None` in a file of the first release.
+    pub(crate) churn: Option<Vec<(Arc<Stack>, Churn)>>,
     pub(crate) resident: Option<Resident>,
     pub(crate) sizes: Histogram,
     pub(crate) lifetimes: Histogram,
@@ -106,6 +108,12 @@ impl Snapshot {
     /// Whether this is a [`peak_snapshot`](crate::peak_snapshot).
     pub fn is_peak(&self) -> bool {
         self.at_peak
+    }
+
+    /// Whether its sites know their [temporaries](Site::temporaries), reallocations and lifetimes. Those in a file of
+    /// version 0.1.0 do not.
+    pub fn has_churn(&self) -> bool {
+        self.churn.is_some()
     }
 
     /// The counters of each thread.

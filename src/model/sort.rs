@@ -12,8 +12,10 @@ pub(crate) fn sort_by<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) 
 
 /// Faster than [`sort_by`] on long lists, since comparing reads no item.
 pub(crate) fn sort_by_number<T>(items: &mut [T], key: impl Fn(&T) -> u64) {
-    let order = sorted_positions(items.len(), &|at| key(&items[at]), &|_, _| Ordering::Equal);
-    arrange(items, order);
+    if items.len() > 1 {
+        let order = sorted_positions(items.len(), &|at| key(&items[at]), &|_, _| Ordering::Equal);
+        arrange(items, order);
+    }
 }
 
 pub(crate) fn largest_first<T>(items: &mut [T], size: impl Fn(&T) -> f64) {

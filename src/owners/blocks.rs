@@ -31,7 +31,7 @@ impl Blocks {
     /// Until `kinds::classify` has run, `kind_of` has the position of its site.
     pub(super) fn list(guard: &RecursionGuard) -> (Self, Vec<Site>) {
         let mut sites = IndexMap::new();
-        let example = |block: &Buffer| Site { oldest: None, seen_at_label: false, ..Site::of_buffer(block) };
+        let example = |block: &Buffer| Site { oldest: None, seen_at_label: false, ..block.site() };
         let mut all = Vec::with_capacity((capture::stats().blocks_in_use as usize).saturating_add(1000));
         capture::for_each_buffer(guard, &mut |block| {
             let site = number(&mut sites, (Arc::as_ptr(&block.stack), block.tensor.clone()), |_| example(&block));

@@ -3,9 +3,11 @@
 use indexmap::IndexMap;
 
 use super::found::{Field, Holder};
-use crate::engine::Source;
+use super::type_names;
+use crate::analysis::merge_by;
+use crate::engine::{Source, guarded};
 use crate::model::{Site, number};
-use crate::symbols::{Frame, Origin, with_slashes};
+use crate::symbols::{Frame, Origin, Stack, with_slashes};
 
 /// Parts of the standard library's file names, and the container that each file allocates for. The first match
 /// counts.
@@ -84,13 +86,34 @@ pub(super) fn split(
     split.into_values().collect()
 }
 
+impl Site {
+    /// What its blocks are, as far as its stack tells: `String`, `Vec<Event>`, `Arc<Entry>`, `tensor of f32`. An
+    /// element's type is known only where the call was inlined into the user's line, as in a release build.
+    pub fn type_name(&self) -> Option<String> {
+        guarded(|_| match self.tensors.first() {
+            Some(tensor) if tensor.dtype().is_empty() => Some("tensor".to_owned()),
+            Some(tensor) => Some(format!("tensor of {}", tensor.dtype())),
+            None if self.source() == Source::C => Some("C block".to_owned()),
+            None => container_with_element(&self.stack).map(|name| {
+                let maps = [("table", "HashMap"), ("B-tree node", "BTreeMap"), ("list node", "LinkedList")];
+                let renamed = maps.iter().find_map(|(block, map)| Some(format!("{map}{}", name.strip_prefix(block)?)));
+                renamed.unwrap_or(name)
+            }),
+        })
+    }
+
+    /// Merges the sites that have the same [`type_name`](Self::type_name), most live bytes first. A merged site has the
+    /// stack of the first of its members.
+    pub fn by_type(sites: &[Self]) -> Vec<Self> {
+        guarded(|guard| merge_by(guard, sites, &|_, site| site.type_name().unwrap_or_default()))
+    }
+}
+
 /// As `container`, with the element's type where the stack tells it: `Vec<Event>`.
 ///
 /// Only a function that is inlined into the user's line is believed. The optimiser merges the others with those for any
 /// element of the same size.
-#[cfg(all(target_os = "linux", not(miri), feature = "control"))]
-pub(super) fn container_with_element(stack: &crate::symbols::Stack) -> Option<String> {
-    use super::dwarf::names;
+pub(super) fn container_with_element(stack: &Stack) -> Option<String> {
     let (name, frames) = (container(stack.frames())?, stack.frames());
     let (file, count) = match &*name {
         "Vec" => ("alloc/src/vec/mod.rs", 1),
@@ -104,8 +127,8 @@ pub(super) fn container_with_element(stack: &crate::symbols::Stack) -> Option<St
     let inlined = frames[..location].iter().rev().take_while(|frame| frame.is_inlined());
     let method =
         inlined.filter(|frame| frame.file().is_some_and(|it| it.ends_with(file))).last().and_then(Frame::function);
-    let arguments = method.map(|method| names::split(method).1).unwrap_or_default();
-    Some(arguments.get(..count).map_or(name.clone(), |them| format!("{name}<{}>", names::short(&them.join(", ")))))
+    let arguments = method.map(|method| type_names::split(method).1).unwrap_or_default();
+    Some(arguments.get(..count).map_or(name.clone(), |them| format!("{name}<{}>", type_names::short(&them.join(", ")))))
 }
 
 /// The standard container that allocated a block with this stack, such as `Vec` or `Arc<Entry>`.

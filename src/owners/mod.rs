@@ -33,6 +33,8 @@ mod scan;
 mod summary;
 mod threads;
 mod tracking;
+#[cfg_attr(not(all(target_os = "linux", not(miri))), allow(dead_code))]
+mod type_names;
 #[cfg(all(target_os = "linux", not(miri)))]
 #[cfg_attr(not(feature = "control"), allow(dead_code))]
 mod typed;

@@ -74,12 +74,14 @@ impl Stack {
     /// `calls` are innermost first.
     pub(crate) fn stored(program: &Arc<Program>, source: Source, calls: &[&Call]) -> Arc<Self> {
         let stored = Some((program.clone(), flatten(calls.iter().copied())));
-        Arc::new(Self { stored, id: Self::id_of(source, calls), ..Self::in_process(&[], source) })
+        let id = calls.iter().rev().fold(0, |outer, call| Self::hash_of_calls(outer, call)) ^ source as u64;
+        Arc::new(Self { stored, id, ..Self::in_process(&[], source) })
     }
 
-    /// The [`id`](Self::id) of a stored stack. It covers the frames too, since two libraries can have had one address.
-    pub(super) fn id_of(source: Source, calls: &[&Call]) -> u64 {
-        mix(calls.iter().flat_map(|call| call.iter()).map(|frame| frame.0.address ^ frame.0.hash)) ^ source as u64
+    /// Adds a call to the hash of those outside it. With the source, the hash of all calls makes a stored stack's
+    /// [`id`](Self::id). It covers the frames too, since two libraries can have had one address.
+    pub(crate) fn hash_of_calls(outer: u64, call: &Call) -> u64 {
+        call.iter().fold(outer, |sum, frame| mix([sum.rotate_left(1) ^ frame.0.address ^ frame.0.hash]))
     }
 
     fn resolved(&self) -> &Resolved {

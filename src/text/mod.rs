@@ -11,6 +11,7 @@
 
 #![forbid(unsafe_code)]
 
+mod churn;
 mod holding;
 mod lines;
 mod outline;
@@ -30,4 +31,4 @@ pub(crate) use lines::show;
 #[cfg(feature = "record-lean")]
 pub(crate) use outline::Outline;
 pub use resident::MemberName;
-pub use units::{ByteChange, Bytes, Count, Elapsed, Escaped, EstimatedBytes};
+pub use units::{ByteChange, Bytes, Count, Elapsed, Escaped, EstimatedBytes, EstimatedCount, EstimatedTime};

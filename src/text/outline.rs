@@ -4,7 +4,9 @@ use std::fmt;
 
 use super::{Bytes, Count, Escaped, Holding, Lines, SiteLocation, show};
 use crate::engine::Amount;
+use crate::model::Site;
 use crate::owners::{Chain, Doubt, Holder, Lost, Owner, Retainers};
+use crate::symbols::Frame;
 
 const CAVEAT: &str = "any word that points into a block counts as a reference: a stale or chance one can give a false \
                       owner, and a pointer that is disguised, or held only by C or the kernel, a false loss";
@@ -28,6 +30,12 @@ pub(super) struct Row {
     pub(super) children: Vec<Row>,
     #[cfg_attr(feature = "json", serde(default, skip_serializing_if = "Vec::is_empty"))]
     pub(super) remarks: Vec<String>,
+    /// The lines that allocated it, largest first, as `FILE:LINE`.
+    #[cfg_attr(feature = "json", serde(default, skip_serializing_if = "Vec::is_empty"))]
+    pub(super) places: Vec<String>,
+    /// What it has in common with other rows: a type without its arguments, or a task's function.
+    #[cfg_attr(feature = "json", serde(default, skip_serializing_if = "Option::is_none"))]
+    pub(super) group: Option<String>,
     /// Whether it is printed however small it is.
     #[cfg_attr(feature = "json", serde(skip))]
     pub(super) stands_out: bool,
@@ -40,13 +48,21 @@ fn row(text: impl Into<String>, Amount { bytes, blocks }: Amount, children: Vec<
 /// Deeper rows than this are not kept.
 const MAX_DEPTH: usize = 24;
 
+/// How many lines a row names.
+pub(super) const MAX_PLACES: usize = 8;
+
+fn places<'a>(frames: impl Iterator<Item = &'a Frame>) -> Vec<String> {
+    frames.filter_map(|it| Some(format!("{}:{}", it.short_file()?, it.line()?))).take(MAX_PLACES).collect()
+}
+
 fn owner_row(owner: &Owner, depth: usize) -> Row {
     let children =
         owner.children().iter().filter(|_| depth < MAX_DEPTH).map(|child| owner_row(child, depth + 1)).collect();
     let mostly =
         owner.sites().first().filter(|_| depth == 0 && owner.children().iter().any(|it| !it.children().is_empty()));
     let mostly = mostly.map(|site| format!("{} {}", Holding(site), SiteLocation(site)));
-    Row { mostly, ..row(owner.chain().to_string(), owner.size, children) }
+    let places = places(owner.sites().iter().filter_map(Site::headline));
+    Row { mostly, places, ..row(owner.chain().to_string(), owner.size, children) }
 }
 
 fn lost_row(lost: &Lost) -> Row {
@@ -57,7 +73,7 @@ fn lost_row(lost: &Lost) -> Row {
         true => format!("cycle of {}{more}", lines.join(", ")),
         false => format!("forgotten {}", lines.concat()),
     };
-    row(text, lost.size, Vec::new())
+    Row { places: places(lost.holders().iter().filter_map(Holder::location)), ..row(text, lost.size, Vec::new()) }
 }
 
 fn note(doubt: &Doubt) -> String {
@@ -104,7 +120,8 @@ impl Outline {
 
 impl Row {
     pub(super) fn new(text: impl Into<String>, bytes: u64, blocks: u64, children: Vec<Self>) -> Self {
-        Self { text: text.into(), bytes, blocks, mostly: None, children, remarks: Vec::new(), stands_out: false }
+        let (mostly, remarks, places, group, stands_out) = Default::default();
+        Self { text: text.into(), bytes, blocks, mostly, children, remarks, places, group, stands_out }
     }
 
     fn shown_children(&self, max_rows: usize, min_bytes: u64) -> impl Iterator<Item = &Self> {

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::outline::{Outline, Row};
+use indexmap::IndexSet;
+
+use super::outline::{MAX_PLACES, Outline, Row};
 use super::{ByteChange, Bytes, Count, Elapsed, Escaped, show};
 use crate::analysis::Suspect;
 use crate::engine::guarded;
@@ -35,6 +37,23 @@ fn location(site: &SiteRow) -> String {
         .as_ref()
         .filter(|_| site.file.is_some())
         .map_or(site.place(), |function| format!("{function} ({})", site.place()))
+}
+
+fn places<'a>(sites: impl Iterator<Item = &'a SiteRow>) -> Vec<String> {
+    IndexSet::<String>::from_iter(sites.map(SiteRow::place)).into_iter().take(MAX_PLACES).collect()
+}
+
+/// The owners at every depth.
+fn flattened(owners: &[OwnerRow]) -> Vec<&OwnerRow> {
+    owners.iter().chain(owners.iter().flat_map(|owner| flattened(&owner.children))).collect()
+}
+
+/// Whether a type is `name`, or has it among its arguments.
+fn mentions(type_name: &str, name: &str) -> bool {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    type_name
+        .match_indices(name)
+        .any(|(at, _)| !type_name[..at].ends_with(is_word) && !type_name[at + name.len()..].starts_with(is_word))
 }
 
 fn owner_row(owner: &OwnerRow, whole: u64, is_parent_growing: bool) -> Row {
@@ -72,7 +91,12 @@ fn owner_row(owner: &OwnerRow, whole: u64, is_parent_growing: bool) -> Row {
     let is_growing = is_parent_growing || owner.bytes_per_second.is_some();
     let children = Vec::from_iter(owner.children.iter().map(|child| owner_row(child, whole, is_growing)));
     let stands_out = stands_out || children.iter().any(|child| child.stands_out);
-    Row { remarks, stands_out, ..Row::new(text, owner.retained_bytes, owner.blocks, children) }
+    Row {
+        remarks,
+        stands_out,
+        places: places(owner.sites.iter()),
+        ..Row::new(text, owner.retained_bytes, owner.blocks, children)
+    }
 }
 
 fn note(shortfall: &Shortfall) -> String {
@@ -107,11 +131,21 @@ impl Outline {
         let remarks = vec![format!("{typed}% typed{}; paused for {pause}", guessed.unwrap_or_default())];
         let head = Row::new(format!("{} (pid {})", answer.program, answer.pid), answer.bytes, answer.blocks, owners);
 
-        let tasks = answer.tasks.iter().map(|it| Row::new(tasks_text(it), it.retained_bytes, it.blocks, Vec::new()));
-        let types = answer
-            .types
-            .iter()
-            .map(|it| Row::new(format!("{} × {}", it.count, it.type_name), it.bytes, it.blocks, Vec::new()));
+        let all = flattened(&answer.owners);
+        let row = |text: String, [bytes, blocks]: [u64; 2], group: &str, is_its: &dyn Fn(&OwnerRow) -> bool| Row {
+            places: places(all.iter().filter(|owner| is_its(owner)).flat_map(|owner| &owner.sites)),
+            group: Some(group.to_owned()),
+            ..Row::new(text, bytes, blocks, Vec::new())
+        };
+        let tasks = answer.tasks.iter().map(|it| {
+            let is_its = |owner: &OwnerRow| owner.tasks.as_ref().is_some_and(|own| tasks_text(own) == tasks_text(it));
+            row(tasks_text(it), [it.retained_bytes, it.blocks], &it.function, &is_its)
+        });
+        let types = answer.types.iter().map(|it| {
+            let is_its = |owner: &OwnerRow| owner.type_name.as_ref().is_some_and(|own| mentions(own, &it.type_name));
+            let group = it.type_name.split('<').next().unwrap_or_default();
+            row(format!("{} × {}", it.count, it.type_name), [it.bytes, it.blocks], group, &is_its)
+        });
         let section = |title: &str, rows: Vec<Row>| {
             let sum = |part: fn(&Row) -> u64| rows.iter().map(part).fold(0, u64::saturating_add);
             (!rows.is_empty()).then(|| Row::new(title, sum(|row| row.bytes), sum(|row| row.blocks), rows.clone()))

@@ -38,13 +38,33 @@ pub struct EstimatedBytes(pub Estimate);
 
 impl Display for EstimatedBytes {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Estimate { value, std_error } = self.0;
-        let size = Bytes(value.abs().round() as u64);
-        if std_error == 0.0 {
-            return size.fmt(f);
-        }
-        write!(f, "~{size} ±{:.0}%", (100.0 * std_error / value.abs()).clamp(1.0, 999.0))
+        with_error(f, &Bytes(self.0.value.abs().round() as u64), self.0)
     }
+}
+
+/// An estimated number: `~4100 ±35%`, or only the number if it is exact.
+pub struct EstimatedCount(pub Estimate);
+
+impl Display for EstimatedCount {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        with_error(f, &(self.0.value.abs().round() as u64), self.0)
+    }
+}
+
+/// Estimated seconds: `~1.5ms ±35%`, or only the time if it is exact.
+pub struct EstimatedTime(pub Estimate);
+
+impl Display for EstimatedTime {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        with_error(f, &Elapsed(Duration::try_from_secs_f64(self.0.value).unwrap_or_default()), self.0)
+    }
+}
+
+fn with_error(f: &mut Formatter<'_>, figure: &dyn Display, Estimate { value, std_error }: Estimate) -> fmt::Result {
+    if std_error == 0.0 {
+        return figure.fmt(f);
+    }
+    write!(f, "~{figure} ±{:.0}%", (100.0 * std_error / value.abs()).clamp(1.0, 999.0))
 }
 
 /// A number and a noun, with a plural where it needs one: `3 blocks`.

@@ -1,6 +1,8 @@
 //! What a program with the one line can see.
 
 mod caps;
+mod churn;
+mod churn_estimates;
 #[path = "../common/mod.rs"]
 mod common;
 mod environment;
@@ -22,6 +24,8 @@ const TRACKING_ALL: common::Setting = common::Setting::new("all::", &[("HEAPTALL
 fn main() -> std::process::ExitCode {
     let groups = [
         caps::CASES,
+        churn::CASES,
+        churn_estimates::CASES,
         tracking::CASES,
         fragmentation::CASES,
         labels::CASES,

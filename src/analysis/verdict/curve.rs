@@ -92,6 +92,9 @@ impl Curve {
     /// The longest window that passes, is at least `min_span` long, and satisfies `accept(start, gain)`.
     pub(super) fn rise(&self, min_span: f64, threshold: Threshold, accept: &dyn Fn(f64, f64) -> bool) -> Option<Rise> {
         let (life, held) = (self.end - self.points.first()?.0, self.at(self.end).value);
+        if self.points.iter().all(|point| held - point.1.value < 1.0) {
+            return None;
+        }
         let exceeds = |gain: Sum, errors: f64| gain.value >= errors * gain.variance.sqrt();
         let passes = |&span: &f64| {
             let start = (self.end - span).max(self.points[0].0);
@@ -102,11 +105,11 @@ impl Curve {
             };
             // What arrived at the very start is taken for set-up, and says nothing about an earlier pace.
             let before = (start - span).max(self.points[0].0 + life / 20.0).min(start);
-            let earlier_pace = self.gain(before, start).value / (start - before).max(span / 2.0);
+            let earlier_pace = || self.gain(before, start).value / (start - before).max(span / 2.0);
             gain.value >= 1.0
                 && exceeds(gain, threshold.errors)
                 && cuts.windows(2).all(|pair| is_fair(self.gain(pair[0], pair[1])))
-                && gain.value / span >= earlier_pace / 2.0
+                && gain.value / span >= earlier_pace() / 2.0
                 // Over a short window even a dying trickle looks steady, so there the gain must also be sizeable.
                 && (span >= life / 3.0 || gain.value >= held / 10.0)
                 && !self.has_stopped(cuts[1], span)

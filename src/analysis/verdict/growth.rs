@@ -62,13 +62,29 @@ impl<'a> Finding<'a> {
 
     /// Whether its blocks are no older than those that a much larger group of stacks has freed. In a cache that many
     /// stacks fill, one of them is bound to have got all its blocks lately, and alone it looks like a leak.
-    pub(super) fn may_be_part_of_a_cache(&self, history: &History) -> bool {
+    pub(super) fn may_be_part_of_a_cache(&self, now: f64, Evictions(stacks): &Evictions) -> bool {
         const MANY: usize = 4;
         let cohorts = self.stacks.iter().flat_map(|stack| &stack.cohorts);
-        let oldest = cohorts.map(|cohort| history.now() - cohort.born).fold(0.0, f64::max);
-        let evicting = Vec::from_iter(history.stacks.values().filter(|it| SURVIVOR_AGE * it.longest_life > oldest));
-        let bytes = |stacks: &[&StackHistory]| stacks.iter().map(|stack| stack.live_bytes()).sum::<f64>();
-        evicting.len() >= MANY && bytes(&evicting) >= MANY as f64 * bytes(&self.stacks)
+        let oldest = cohorts.map(|cohort| now - cohort.born).fold(0.0, f64::max);
+        let evicting = stacks.partition_point(|&(longest_life, _)| SURVIVOR_AGE * longest_life > oldest);
+        let own: f64 = self.stacks.iter().map(|stack| stack.live_bytes()).sum();
+        evicting >= MANY && stacks[evicting - 1].1 >= MANY as f64 * own
+    }
+}
+
+/// The longest life of each stack's freed blocks, longest first, with the live bytes of that stack and those before it.
+pub(super) struct Evictions(Vec<(f64, f64)>);
+
+impl Evictions {
+    pub(super) fn of(history: &History) -> Self {
+        let (mut stacks, mut sum) =
+            (Vec::from_iter(history.stacks.values().map(|it| (it.longest_life, it.live_bytes()))), 0.0);
+        largest_first(&mut stacks, |stack| stack.0);
+        for (_, bytes) in &mut stacks {
+            sum += *bytes;
+            *bytes = sum;
+        }
+        Self(stacks)
     }
 }
 

@@ -5,11 +5,12 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use crate::analysis::thinning::least_missed;
 use crate::engine::{Amount, Sum, sampler};
-use crate::model::{Buffer, Snapshot, sort_by};
+use crate::model::{Buffer, Snapshot, number, sort_by_number};
 use crate::symbols::Stack;
 
 /// How many snapshots the sizes are kept for. More are thinned out.
@@ -100,7 +101,9 @@ impl StackHistory {
 
         let mut level = Level { time: now, ..Level::default() };
         let total: f64 = buffers.iter().map(|buffer| buffer.amount().bytes.value).sum();
-        self.cohorts = Vec::with_capacity(buffers.len().min(MAX_COHORTS));
+        self.cohorts.clear();
+        self.cohorts.shrink_to(2 * buffers.len());
+        self.cohorts.reserve_exact(buffers.len().min(MAX_COHORTS));
         for (buffer, &(_, born)) in buffers.iter().zip(&self.births) {
             let Amount { bytes, blocks } = buffer.amount();
             level.bytes += bytes;
@@ -118,7 +121,9 @@ impl StackHistory {
         }
         if !buffers.is_empty() {
             // There may be hundreds of thousands of stacks, and few readings.
-            self.levels.reserve_exact(1);
+            if self.levels.len() == self.levels.capacity() {
+                self.levels.reserve_exact(self.levels.len().clamp(1, 8));
+            }
             self.levels.push(level);
         }
     }
@@ -138,21 +143,23 @@ pub(super) struct History {
     /// Oldest first.
     pub(super) readings: Vec<Reading>,
     /// By the stack's [`Stack::id`].
-    pub(super) stacks: IndexMap<u64, StackHistory>,
+    pub(super) stacks: IndexMap<u64, StackHistory, FixedState>,
 }
 
 impl History {
     /// Adds a snapshot's `buffers`. `birth_time` puts a new block's birth on the judge's clock.
     pub(super) fn push(&mut self, reading: Reading, buffers: &[Buffer], birth_time: &dyn Fn(u64) -> f64) {
-        let mut by_id = by_stack_id(buffers);
-        for (&id, buffers) in &by_id {
-            self.stacks.entry(id).or_insert_with(|| StackHistory::new(&buffers[0].stack));
-        }
-        let before = self.readings.last().map_or(reading.time, |last| last.time);
-        for (id, stack) in &mut self.stacks {
-            let mut buffers = by_id.swap_remove(id).unwrap_or_default();
-            sort_by(&mut buffers, |a, b| a.born.cmp(&b.born));
-            stack.update(&buffers, before, reading.time, birth_time);
+        let position =
+            |buffer: &Buffer| number(&mut self.stacks, buffer.stack.id(), |_| StackHistory::new(&buffer.stack));
+        let mut sorted = Vec::from_iter(buffers.iter().map(position).zip(buffers));
+        sort_by_number(&mut sorted, |&(position, _)| position as u64);
+        let (before, mut own) = (self.readings.last().map_or(reading.time, |last| last.time), Vec::new());
+        let mut sorted = sorted.into_iter().peekable();
+        for (position, stack) in self.stacks.values_mut().enumerate() {
+            own.clear();
+            own.extend(std::iter::from_fn(|| sorted.next_if(|it| it.0 == position)).map(|(_, buffer)| buffer));
+            sort_by_number(&mut own, |buffer| buffer.born);
+            stack.update(&own, before, reading.time, birth_time);
         }
 
         self.readings.push(reading);
@@ -198,11 +205,15 @@ impl History {
     /// What these stacks held together at each reading, from the last one at which they had held nothing yet.
     pub(super) fn levels(&self, stacks: &[&StackHistory]) -> Vec<Level> {
         let mut sums: Vec<Level> = self.readings.iter().map(|it| Level { time: it.time, ..Level::default() }).collect();
-        for level in stacks.iter().flat_map(|stack| &stack.levels) {
-            let index = sums.partition_point(|sum| sum.time < level.time);
-            sums[index].bytes += level.bytes;
-            if level.largest.size > sums[index].largest.size {
-                sums[index].largest = level.largest;
+        for stack in stacks {
+            let mut later = sums.iter_mut();
+            for (level, sum) in
+                stack.levels.iter().map_while(|level| Some((level, later.find(|sum| sum.time >= level.time)?)))
+            {
+                sum.bytes += level.bytes;
+                if level.largest.size > sum.largest.size {
+                    sum.largest = level.largest;
+                }
             }
         }
         sums.split_off(sums.iter().position(|sum| sum.bytes.value > 0.0).unwrap_or(0).saturating_sub(1))
@@ -212,11 +223,4 @@ impl History {
 /// The bytes in use that the tracked blocks do not account for.
 pub(super) fn untracked(snapshot: &Snapshot) -> f64 {
     snapshot.bytes_in_use as f64 - snapshot.estimated_bytes().value
-}
-
-/// Groups buffers by the id of their stack.
-pub(super) fn by_stack_id(buffers: &[Buffer]) -> IndexMap<u64, Vec<&Buffer>> {
-    let mut by_id = IndexMap::<u64, Vec<&Buffer>>::new();
-    buffers.iter().for_each(|buffer| by_id.entry(buffer.stack.id()).or_default().push(buffer));
-    by_id
 }

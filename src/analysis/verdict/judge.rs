@@ -1,13 +1,14 @@
 //! Follows one process's snapshots and totals, and gives a verdict after each.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
 use super::curve::Rise;
-use super::growth::{Evidence, Finding, GrowthTests};
-use super::history::{History, Reading, by_stack_id, untracked};
+use super::growth::{Evictions, Evidence, Finding, GrowthTests};
+use super::history::{History, Reading, untracked};
 use super::outcome::{Growth, Outcome, Verdict};
 use super::parts::{MIN_LARGE, PartHistory, growth_outside_heap};
 use super::search::Search;
@@ -73,6 +74,8 @@ pub(crate) struct Judge {
     was_growing: bool,
     /// The bytes that the last snapshot's tracked blocks did not account for.
     untracked: f64,
+    /// How long growth must have lasted in the last snapshot, until that is searched.
+    unsearched_span: Option<f64>,
     parts: PartHistory,
     heap: Population,
     external: Population,
@@ -110,6 +113,12 @@ impl Judge {
     /// Adds a snapshot, and looks for suspects in it. One that is not later than the last is ignored, and so is one that
     /// lacks a large block.
     pub(crate) fn push(&mut self, guard: &RecursionGuard, snapshot: &Snapshot) {
+        self.remember(guard, snapshot);
+        self.search(guard, snapshot);
+    }
+
+    /// As `push`, and leaves the heap's suspects as they are. Finding those is most of the work.
+    pub(crate) fn remember(&mut self, guard: &RecursionGuard, snapshot: &Snapshot) {
         let (now, schedule) = (self.time(snapshot.time), self.schedule);
         if self.readings > 0 && now <= self.heap.history.now() {
             return;
@@ -131,19 +140,23 @@ impl Judge {
         let knows_lifetimes = !snapshot.longest_lives.is_empty() || snapshot.lifetimes.count() == 0.0;
         let span_without_lifetimes = if self.readings > 3 { self.min_span() } else { f64::INFINITY };
         let span = if schedule == Schedule::Once { whole_life_span(snapshot) } else { self.min_span() };
-        let min_span = if knows_lifetimes { span } else { span_without_lifetimes };
-
-        let total = self.series(&|total| Some(total.live));
-        self.was_growing = total.smooth_rise(self.min_span(), MIN_HEAP_GAIN).is_some();
-        let (known, findings) = find(&self.heap, min_span, Some(&total));
-        let suspects = self.suspects(guard, findings, snapshot, false);
-        (self.heap.known, self.heap.suspects) = (known, suspects);
+        self.unsearched_span = Some(if knows_lifetimes { span } else { span_without_lifetimes });
         if !snapshot.at_peak {
             self.external.history.push(reading, &snapshot.external, &birth_time);
             let (known, findings) = find(&self.external, span_without_lifetimes, None);
             let suspects = self.suspects(guard, findings, snapshot, true);
             (self.external.known, self.external.suspects) = (known, suspects);
         }
+    }
+
+    /// Looks for the heap's suspects in the snapshot that was remembered last, unless that is done.
+    pub(crate) fn search(&mut self, guard: &RecursionGuard, snapshot: &Snapshot) {
+        let Some(min_span) = self.unsearched_span.take() else { return };
+        let total = self.series(&|total| Some(total.live));
+        self.was_growing = total.smooth_rise(self.min_span(), MIN_HEAP_GAIN).is_some();
+        let (known, findings) = find(&self.heap, min_span, Some(&total));
+        let suspects = self.suspects(guard, findings, snapshot, false);
+        (self.heap.known, self.heap.suspects) = (known, suspects);
     }
 
     /// How long growth must have lasted.
@@ -180,7 +193,8 @@ impl Judge {
         if findings.is_empty() {
             return Vec::new();
         }
-        let sites = sites_by_id(guard, snapshot, if external { &snapshot.external } else { &snapshot.buffers });
+        let ids = HashSet::from_iter(findings.iter().flat_map(|it| &it.stacks).map(|it| it.stack.id()));
+        let sites = sites_by_id(guard, snapshot, if external { &snapshot.external } else { &snapshot.buffers }, &ids);
         let suspect = |findings: Vec<Finding<'_>>| {
             let mut rate = Sum::default();
             findings.iter().for_each(|finding| rate += self.bytes_per_second(&finding.rise));
@@ -269,6 +283,7 @@ impl Judge {
 fn find<'a>(space: &'a Population, min_span: f64, total: Option<&Series>) -> (HashSet<u64>, Vec<Finding<'a>>) {
     let tests = GrowthTests { history: &space.history, min_span, unexplained: None };
     let mut search = Search { tests, known: &space.known, found: Vec::new() };
+    let evictions = OnceCell::new();
     if min_span.is_finite() {
         search.run();
     }
@@ -286,17 +301,28 @@ fn find<'a>(space: &'a Population, min_span: f64, total: Option<&Series>) -> (Ha
             Evidence::Container { previous_step: since, bytes: size } => {
                 total.range(since, f64::MAX).1 - total.range(0.0, since).1 < 3.0 * size
             }
-            _ => !finding.may_be_part_of_a_cache(&space.history),
+            _ => !finding
+                .may_be_part_of_a_cache(space.history.now(), evictions.get_or_init(|| Evictions::of(&space.history))),
         }),
         None => {}
     }
     search.found.into_iter().unzip()
 }
 
-/// The site of each stack that has one of these `buffers`, by the stack's id.
-fn sites_by_id(guard: &RecursionGuard, snapshot: &Snapshot, buffers: &[Buffer]) -> IndexMap<u64, Site> {
+/// The site of each of the stacks with these `ids` that has one of the `buffers`.
+fn sites_by_id(
+    guard: &RecursionGuard,
+    snapshot: &Snapshot,
+    buffers: &[Buffer],
+    ids: &HashSet<u64>,
+) -> IndexMap<u64, Site> {
+    let mut by_id = IndexMap::<u64, Vec<&Buffer>>::new();
+    buffers
+        .iter()
+        .filter(|it| ids.contains(&it.stack.id()))
+        .for_each(|it| by_id.entry(it.stack.id()).or_default().push(it));
     let site = |(id, buffers): (u64, Vec<&Buffer>)| Some((id, SiteSums::of_buffers(guard, buffers).finish().pop()?));
-    let mut sites: IndexMap<u64, Site> = by_stack_id(buffers).into_iter().filter_map(site).collect();
+    let mut sites: IndexMap<u64, Site> = by_id.into_iter().filter_map(site).collect();
     if buffers.first().is_some_and(|it| !it.external) {
         sites.values_mut().for_each(|site| site.whole = snapshot.bytes_in_use);
         for (stack, amount) in &snapshot.allocated {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Counters;
+use crate::engine::{Amount, Churn, Counters, Sum};
 use crate::model::{DeviceTotal, Member, Overhead, PartSizes, Stats, TensorData, ThreadStats};
 use crate::symbols::{BuildPaths, UserCrates};
 
@@ -107,6 +107,9 @@ pub(crate) struct SnapshotDoc {
     pub(super) handles: Vec<BufferDoc>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) resident: Option<ResidentDoc>,
+    /// Whether a stack with no `churn` had none. The first release did not record it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) has_churn: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -164,9 +167,43 @@ pub(super) struct StackDoc {
     pub(super) allocated: [f64; 4],
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) longest_life_ns: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) churn: Option<Box<ChurnDoc>>,
     /// Whether the stack ends in a call to `malloc`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) c: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct ChurnDoc {
+    /// The lifetimes of the freed blocks in nanoseconds, their variance, the blocks and their variance.
+    lives: [f64; 4],
+    #[serde(skip_serializing_if = "is_default")]
+    lives_covariance: f64,
+    #[serde(skip_serializing_if = "is_default")]
+    temporaries: (f64, f64),
+    /// The bytes copied, their variance, the calls and their variance.
+    #[serde(skip_serializing_if = "is_default")]
+    reallocs: [f64; 4],
+    #[serde(skip_serializing_if = "is_default")]
+    usual_size: u64,
+}
+
+impl From<Churn> for ChurnDoc {
+    fn from(Churn { lives, lives_covariance, temporaries, reallocs, usual_size }: Churn) -> Self {
+        let temporaries = (temporaries.value, temporaries.variance);
+        Self { lives: lives.to_array(), lives_covariance, temporaries, reallocs: reallocs.to_array(), usual_size }
+    }
+}
+
+impl From<ChurnDoc> for Churn {
+    fn from(
+        ChurnDoc { lives, lives_covariance, temporaries: (value, variance), reallocs, usual_size }: ChurnDoc,
+    ) -> Self {
+        let [lives, reallocs] = [lives, reallocs].map(Amount::from_array);
+        Self { lives, lives_covariance, temporaries: Sum { value, variance }, reallocs, usual_size }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

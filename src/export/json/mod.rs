@@ -11,4 +11,8 @@ mod write;
 #[cfg(feature = "record-lean")]
 pub(crate) use {compact::compact_document, versioned::Versioned};
 #[cfg(feature = "record")]
-pub(crate) use {read::Head, versioned::VersionError, versioned::parse};
+pub(crate) use {
+    read::{Head, Parsed},
+    versioned::VersionError,
+    versioned::parse,
+};

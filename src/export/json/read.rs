@@ -19,7 +19,6 @@ error_type! {
         OutOfRange => InvalidData, "the snapshot's size or date is out of range";
         BadWeight(weight: f32) => InvalidData, "a buffer has the weight {weight}";
         BadSum => InvalidData, "a buffer has a sum that is empty or out of range";
-        BadShared(calls: usize) => InvalidData, "a stack shares {calls} calls with one that has fewer";
     }
 }
 
@@ -44,6 +43,23 @@ impl Snapshot {
     #[inline]
     pub fn from_json_with(bytes: &[u8], symbols: &mut SymbolStore) -> io::Result<Self> {
         guarded(|guard| snapshot(guard, parse(bytes, SNAPSHOT)?, symbols))
+    }
+}
+
+/// A snapshot's file after the part of the reading that needs no symbols.
+#[cfg(feature = "record")]
+pub(crate) struct Parsed(SnapshotDoc);
+
+#[cfg(feature = "record")]
+impl Parsed {
+    #[inline]
+    pub(crate) fn from_json(bytes: &[u8]) -> io::Result<Self> {
+        Ok(Self(parse(bytes, SNAPSHOT)?))
+    }
+
+    #[inline]
+    pub(crate) fn into_snapshot(self, guard: &RecursionGuard, symbols: &mut SymbolStore) -> io::Result<Snapshot> {
+        snapshot(guard, self.0, symbols)
     }
 }
 
@@ -98,15 +114,15 @@ fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore)
         calls.push(symbols.call(call.address, module, call.frames.into_iter().map(symbol).collect()));
     }
     let (mut reader, mut stacks, mut allocated) = (StackReader::new(guard, program, symbols), Vec::new(), Vec::new());
-    let (mut longest_lives, mut ids) = (Vec::new(), Vec::new());
+    let (mut longest_lives, mut churn) = (Vec::new(), Vec::new());
     for stack in doc.stacks {
-        let unshared = ids.len().checked_sub(stack.shared).ok_or(SnapshotError::BadShared(stack.shared))?;
-        ids.splice(..unshared, stack.calls);
-        let (amount, life) = (Amount::from_array(stack.allocated), stack.longest_life_ns);
-        let stack = reader
-            .stack(if stack.c { Source::C } else { Source::Rust }, &ids, |id| calls.get(usize::try_from(id).ok()?))?;
+        let (amount, life, own_churn) = (Amount::from_array(stack.allocated), stack.longest_life_ns, stack.churn);
+        let stack = reader.stack(if stack.c { Source::C } else { Source::Rust }, &stack.calls, stack.shared, |id| {
+            calls.get(usize::try_from(id).ok()?)
+        })?;
         allocated.extend((amount.blocks.value > 0.0).then(|| (stack.clone(), amount)));
         longest_lives.extend((life > 0).then(|| (stack.clone(), life)));
+        churn.extend(own_churn.map(|it| (stack.clone(), (*it).into())));
         stacks.push(stack);
     }
     let tensors: Vec<TensorInfo> = doc.tensors.into_iter().map(|tensor| TensorInfo(Arc::new(tensor.into()))).collect();
@@ -156,6 +172,7 @@ fn snapshot(guard: &RecursionGuard, doc: SnapshotDoc, symbols: &mut SymbolStore)
         handles: buffers(doc.handles, true)?,
         allocated,
         longest_lives,
+        churn: doc.has_churn.then_some(churn),
         resident: doc.resident.map(resident).transpose()?,
         sizes: Histogram::from_weights(guard, doc.sizes.into_iter()),
         lifetimes: Histogram::from_weights(guard, doc.lifetimes_ns.into_iter()),

@@ -83,7 +83,9 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8], format: &'static st
             return Err(VersionError::OtherVersion(format, version));
         }
     }
-    serde_json::from_slice(bytes).map_err(damaged)
+    // Checking all the text at once is faster than checking each key.
+    let text = str::from_utf8(bytes).map_err(|error| damaged(serde::de::Error::custom(error)))?;
+    serde_json::from_str(text).map_err(damaged)
 }
 
 #[cfg(test)]

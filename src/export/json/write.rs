@@ -44,6 +44,10 @@ pub(super) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Res
         let index = tables.stack(stack);
         tables.stacks[index].longest_life_ns = *nanos;
     }
+    for (stack, churn) in snapshot.churn.iter().flatten() {
+        let index = tables.stack(stack);
+        tables.stacks[index].churn = Some(Box::new((*churn).into()));
+    }
     let buckets = |histogram: &Histogram| histogram.buckets().map(|(range, blocks)| (*range.start(), blocks)).collect();
     SnapshotDoc {
         unix_ms: since_epoch(snapshot.date).as_millis() as u64,
@@ -72,6 +76,7 @@ pub(super) fn document(guard: &RecursionGuard, snapshot: &Snapshot, resolve: Res
         buffers,
         external,
         handles,
+        has_churn: snapshot.has_churn(),
         resident: snapshot.resident.as_ref().map(|it| ResidentDoc {
             parts: it.sizes,
             members: it.members.iter().map(|(part, member)| (*part as usize, member.clone().into())).collect(),

@@ -216,7 +216,7 @@ fn profile(guard: &RecursionGuard, mut message: proto::Profile, symbols: &mut Sy
                 _ => {}
             }
         }
-        let stack = reader.stack(source, &locations, |id| calls.get(&id))?;
+        let stack = reader.stack(source, &locations, 0, |id| calls.get(&id))?;
         samples.push(Sample { site: Site { tensors, ..Site::new(&stack, live, allocated) }, tag });
     }
     let date = (message.time_nanos > 0).then(|| UNIX_EPOCH + Duration::from_nanos(message.time_nanos as u64));

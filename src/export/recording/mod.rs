@@ -35,6 +35,8 @@
 mod answers;
 pub(crate) mod files;
 #[cfg(feature = "record")]
+mod load;
+#[cfg(feature = "record")]
 mod read;
 #[cfg(feature = "record")]
 mod series;

@@ -8,7 +8,7 @@ use super::files::{Header, LOCK, PEAK, Point, RETAINERS, Reason, SCAN_FORMAT, SE
 use super::series::{Series, parse_series};
 use crate::engine::{RecursionGuard, guarded};
 use crate::error::error_type;
-use crate::export::json::parse;
+use crate::export::json::{Head, parse};
 use crate::model::Snapshot;
 use crate::symbols::SymbolStore;
 use crate::sys::file_lock::FileLock;
@@ -23,8 +23,11 @@ type Parser<'a, T> = &'a mut dyn FnMut(&[u8]) -> io::Result<T>;
 
 /// Reads a file and parses it. An error names the file.
 fn read<T>(_: &RecursionGuard, path: &Path, parse: Parser<'_, T>) -> io::Result<T> {
-    let unreadable = |cause| RecordingError::Unreadable(path.to_owned(), cause).into();
-    fs::read(path).and_then(|bytes| parse(&bytes)).map_err(unreadable)
+    fs::read(path).and_then(|bytes| parse(&bytes)).map_err(unreadable(path))
+}
+
+pub(super) fn unreadable(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    |cause| RecordingError::Unreadable(path.to_owned(), cause).into()
 }
 
 /// As `read`, for the file at `path` or the one named `within` that folder. `None` if there is no such file.
@@ -117,6 +120,13 @@ impl Recording {
     /// How long after the start one of this recording's snapshots was taken.
     pub fn time_of(&self, snapshot: &Snapshot) -> Duration {
         Duration::from_nanos(snapshot.time.saturating_sub(self.header.started_clock_ns))
+    }
+
+    /// As [`time_of`](Self::time_of), from the start of a snapshot's file alone. `None` if that is gone, or is not as the
+    /// recorder wrote it.
+    pub fn time_of_file(&self, file: &SnapshotFile) -> Option<Duration> {
+        let nanos = guarded(|_| Head::read(&file.path))?.clock_ns;
+        Some(Duration::from_nanos(nanos.saturating_sub(self.header.started_clock_ns)))
     }
 
     /// The stored snapshot of the peak, if there is one yet. The recorder updates it now and

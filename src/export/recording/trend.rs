@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::io;
 
 use super::files::{Point, Reason};
-use super::read::Recording;
+use super::load::load_in_turn;
+use super::read::{Recording, SnapshotFile};
 use super::shutdown::last_before_shutdown;
 use crate::analysis::{Judge, Outcome, Schedule, Total, Verdict};
 use crate::engine::guarded;
@@ -14,6 +15,10 @@ use crate::symbols::SymbolStore;
 /// The least fall at the end that can be a shutdown: of the heap, and of the resident size.
 const MIN_HEAP_FALL: u64 = 32 << 10;
 const MIN_RESIDENT_FALL: u64 = 2 << 20;
+
+/// The search for suspects in earlier snapshots only lowers the bar for a line that was found before. With more stacks than
+/// this it takes long, and is left to the last.
+const MANY_STACKS: usize = 20_000;
 
 /// What a recording's snapshots and totals show together.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +37,12 @@ pub struct Trend {
 impl Recording {
     /// Reads the snapshots one by one, and judges their growth.
     pub fn trend(&self, symbols: &mut SymbolStore) -> Trend {
+        self.trend_with(symbols, &mut |_, _| {})
+    }
+
+    /// As [`trend`](Self::trend), and shows `visit` each of the [`snapshots`](Self::snapshots) that can be read, which
+    /// saves reading them again.
+    pub fn trend_with(&self, symbols: &mut SymbolStore, visit: &mut dyn FnMut(&SnapshotFile, &Snapshot)) -> Trend {
         guarded(|guard| {
             // A point with a damaged time would hold up all the later ones.
             let is_in_order =
@@ -55,7 +66,10 @@ impl Recording {
                 while let Some(point) = points.next_if(|point| self.nanos_of(point) <= snapshot.time) {
                     judge.push_total(self.total(point, own));
                 }
-                judge.push(guard, &snapshot);
+                judge.remember(guard, &snapshot);
+                if snapshot.allocated.len() <= MANY_STACKS {
+                    judge.search(guard, &snapshot);
+                }
                 let before = latest.replace(snapshot);
                 middle =
                     before.filter(|it| middle.is_none() || self.time_of(it) <= self.duration() / 2).or(middle.take());
@@ -63,8 +77,8 @@ impl Recording {
             let (mut last_time, mut skipped) = (0, Vec::new());
             let mut if_whole =
                 |read: io::Result<Option<Snapshot>>| read.map_err(|error| skipped.push(error.to_string())).ok()?;
-            for file in &self.snapshots {
-                match if_whole(file.load(symbols)) {
+            load_in_turn(guard, &self.snapshots, symbols, &mut |file, read| {
+                match if_whole(read).inspect(|snapshot| guard.suspend(|| visit(file, snapshot))) {
                     // A point follows its snapshot, and its time is cut to milliseconds.
                     Some(snapshot)
                         if snapshot.time <= until.saturating_add(1_000_000)
@@ -73,15 +87,16 @@ impl Recording {
                         last_time = snapshot.time;
                         push(snapshot);
                     }
-                    snapshot => at_exit = snapshot.or(at_exit),
+                    snapshot => at_exit = snapshot.or(at_exit.take()),
                 }
-            }
+            });
             // A heap that grew until shutdown had its peak just before.
             if heap_until.is_some()
                 && let Some(peak) = if_whole(self.peak(symbols)).filter(|peak| peak.time > last_time)
             {
                 push(peak);
             }
+            latest.as_ref().inspect(|latest| judge.search(guard, latest));
             points.for_each(|point| judge.push_total(self.total(point, own)));
 
             let mut verdict = judge.verdict(guard, outside_until.unwrap_or(u64::MAX));

@@ -13,8 +13,8 @@ use gimli::{
 
 use super::index::{Entry, Index};
 use super::locations::{Context, Registers};
-use super::names;
 use crate::owners::memory::Memory;
+use crate::owners::type_names;
 
 /// The innermost frames of a deeper stack than this are passed over.
 const MAX_FRAMES: usize = 1000;
@@ -97,8 +97,8 @@ impl<'a> Unwinder<'a> {
 
     fn name_of(&self, function: &Entry<'a, 'a>) -> &'a str {
         let declaration = function.declaration();
-        let name = names::split(declaration.name().unwrap_or_default()).0;
-        names::function(&[&self.index.path(declaration.namespace())[..], &[name]].concat())
+        let name = type_names::split(declaration.name().unwrap_or_default()).0;
+        type_names::function(&[&self.index.path(declaration.namespace())[..], &[name]].concat())
     }
 
     fn covers(&self, entry: &Entry<'a, 'a>, instruction: u64) -> bool {

@@ -6,9 +6,9 @@ use super::queue::{Piece, Rank, Source, Task, Trust};
 use super::shape::{Hold, Pointer, Shape, View, WORD};
 use super::spans::{Reading, Span};
 use super::walk::Walk;
-use crate::owners::dwarf::names;
 use crate::owners::dwarf::types::TypeId;
 use crate::owners::graph::{NONE, Node};
+use crate::owners::type_names;
 
 /// The most bytes in the block that the `Bytes` of one buffer share.
 const MAX_HEADER: usize = 64;
@@ -297,8 +297,9 @@ impl Walk<'_, '_> {
         *self.is_labels_container.entry((label, element)).or_insert_with(|| {
             let (outer, element) =
                 (shapes.types.full_name(shapes.names.of(tree, label).ty), shapes.types.full_name(element));
-            let (outer, element) = (names::short(names::without_wrappers(&outer)), names::short(&element));
-            let (container, arguments) = names::split(&outer);
+            let (outer, element) =
+                (type_names::short(type_names::without_wrappers(&outer)), type_names::short(&element));
+            let (container, arguments) = type_names::split(&outer);
             let is_pair = element.starts_with('(') || element.starts_with("BTreeMap<");
             match arguments[..] {
                 [only] if only == element || only == format!("[{element}]") => true,

@@ -13,10 +13,10 @@ use super::labels::{Label, Labels, Name, Names, Role};
 use super::shapes::Shapes;
 use super::walk::{Findings, root_node};
 use crate::owners::dominators::for_each_with_dominator;
-use crate::owners::dwarf::names::without_wrappers;
 use crate::owners::dwarf::types::{TypeId, UNKNOWN};
 use crate::owners::fold::{Folded, Member, ancestors};
 use crate::owners::graph::{Graph, NONE, Node};
+use crate::owners::type_names::without_wrappers;
 
 pub(super) const SHARED: &str = "shared by several owners";
 

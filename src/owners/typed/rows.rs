@@ -12,9 +12,9 @@ use super::shapes::Shapes;
 use super::walk::Census;
 use crate::model::{Buffer, largest_first};
 use crate::owners::answer::{OwnerRow, TaskRow, TypeRow};
-use crate::owners::dwarf::names;
 use crate::owners::dwarf::types::{TypeId, UNKNOWN};
 use crate::owners::graph::NONE;
+use crate::owners::type_names;
 use crate::symbols::UserCode;
 
 /// How many rows each list has, at most.
@@ -77,7 +77,8 @@ impl Rows<'_, '_> {
 
     /// Whether it is a variable that holds a future, which a runtime has named.
     fn is_future(&self, group: u32) -> bool {
-        names::short(names::without_wrappers(&self.shapes.types.full_name(self.name(group).ty))).starts_with("{async")
+        type_names::short(type_names::without_wrappers(&self.shapes.types.full_name(self.name(group).ty)))
+            .starts_with("{async")
     }
 
     fn name_of(&self, group: u32) -> String {
@@ -103,7 +104,7 @@ impl Rows<'_, '_> {
         OwnerRow {
             name: self.name_of(group),
             type_name: (name.ty != UNKNOWN)
-                .then(|| names::short(names::without_wrappers(&self.shapes.types.full_name(name.ty)))),
+                .then(|| type_names::short(type_names::without_wrappers(&self.shapes.types.full_name(name.ty)))),
             path: Vec::new(),
             retained_bytes,
             blocks,
@@ -155,9 +156,9 @@ impl Rows<'_, '_> {
 
     fn type_name(&self, ty: TypeId) -> String {
         let full = self.shapes.types.full_name(ty);
-        match names::split(&full) {
-            ("tokio::runtime::task::core::Cell", arguments) => format!("task of {}", names::short(arguments[0])),
-            _ => names::short(&full),
+        match type_names::split(&full) {
+            ("tokio::runtime::task::core::Cell", arguments) => format!("task of {}", type_names::short(arguments[0])),
+            _ => type_names::short(&full),
         }
     }
 }

@@ -10,12 +10,12 @@ use super::walk::Walk;
 use crate::engine::RecursionGuard;
 use crate::owners::blocks::Blocks;
 use crate::owners::dwarf::index::{Index, Units, with_index};
-use crate::owners::dwarf::names;
 use crate::owners::dwarf::types::{Types, UNKNOWN};
 use crate::owners::found::Field;
 use crate::owners::graph::NONE;
 use crate::owners::memory::Memory;
 use crate::owners::places::Places;
+use crate::owners::type_names;
 use crate::owners::variables::{self, Variables};
 use crate::symbols::UserCode;
 use crate::sys;
@@ -60,7 +60,7 @@ pub(in crate::owners) fn fields_of(
         walk.run(variables::of(path));
         let field = |label: usize| {
             let name = shapes.names.of(&walk.found.labels.tree, label as u32);
-            let type_name = names::short(names::without_wrappers(&shapes.types.full_name(name.ty))).into();
+            let type_name = type_names::short(type_names::without_wrappers(&shapes.types.full_name(name.ty))).into();
             (name.ty != UNKNOWN)
                 .then(|| Field { name: (name.role == Role::Field).then(|| Arc::from(&*name.text)), type_name })
         };

@@ -9,8 +9,8 @@ use foldhash::fast::FixedState;
 use super::labels::{Name, Names, Role};
 use super::rules::{self, Subject};
 use super::shape::{Extent, Hold, Part, Pointer, Shape, WORD};
-use crate::owners::dwarf::names;
 use crate::owners::dwarf::types::{Layout, Member, Type, TypeId, Types, UNKNOWN, Variant};
+use crate::owners::type_names;
 
 /// Types that nest deeper than this are guessed at, which bounds the recursion.
 const MAX_NESTING: u32 = 128;
@@ -165,7 +165,7 @@ impl<'a> Shapes<'a> {
                 "{} {} in {}",
                 if ty.is_future() { "local" } else { "captured" },
                 name.replace("__", "."),
-                names::function(&ty.path)
+                type_names::function(&ty.path)
             )),
             position => Some(format!("{}{variant}.{}", ty.base_name(), position.unwrap_or(name))),
         }

@@ -11,9 +11,9 @@ use super::labels::{Name, Role};
 use super::queue::{Piece, Rank, Source, Task};
 use super::shape::{Hold, Pointer, Shape, WORD};
 use super::walk::Walk;
-use crate::owners::dwarf::names;
 use crate::owners::dwarf::types::{Layout, Member, TypeId, UNKNOWN};
 use crate::owners::graph::Node;
+use crate::owners::type_names;
 
 const MODULE: &str = "tokio::runtime::task::core";
 /// A task's state has its reference count above this many flags.
@@ -118,9 +118,9 @@ impl<'a> Walk<'_, 'a> {
             _ => None,
         };
         let function = match ty.is_future() {
-            true if self.shapes.is_users(&ty) => names::function(&ty.path).to_owned(),
-            true => format!("{}::{}", ty.path.first().unwrap_or(&""), names::function(&ty.path)),
-            false => names::short(names::without_wrappers(&types.full_name(future))),
+            true if self.shapes.is_users(&ty) => type_names::function(&ty.path).to_owned(),
+            true => format!("{}::{}", ty.path.first().unwrap_or(&""), type_names::function(&ty.path)),
+            false => type_names::short(type_names::without_wrappers(&types.full_name(future))),
         };
         Name::new(Role::Tasks(place), function, UNKNOWN)
     }

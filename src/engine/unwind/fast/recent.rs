@@ -8,17 +8,15 @@
 //! return address, all the way to the top of the stack, which must match too. Only a frame of varying size that
 //! holds a stale copy of the outer return addresses could cause a false match.
 
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Release;
-
-use crate::engine::stacks::{self, StackNode};
+use crate::engine::link::Link;
+use crate::engine::stacks::StackNode;
 
 const SET_BITS: u32 = 9;
 
 #[repr(align(64))]
-pub(super) struct Set([AtomicPtr<StackNode>; 8]);
+pub(super) struct Set([Link<StackNode>; 8]);
 
-static SETS: [Set; 1 << SET_BITS] = [const { Set([const { AtomicPtr::new(std::ptr::null_mut()) }; 8]) }; 1 << SET_BITS];
+static SETS: [Set; 1 << SET_BITS] = [const { Set([const { Link::new() }; 8]) }; 1 << SET_BITS];
 
 pub(super) const STATIC_BYTES: usize = size_of::<Set>() << SET_BITS;
 
@@ -30,15 +28,15 @@ impl Set {
 
     #[inline(always)]
     pub(super) fn stacks(&self) -> impl Iterator<Item = &'static StackNode> {
-        self.0.iter().map_while(stacks::follow)
+        self.0.iter().map_while(Link::get)
     }
 
     /// Threads that race here may drop or repeat an entry, which is harmless.
     pub(super) fn add(&self, node: &'static StackNode) {
         let mut moving = node;
         for way in &self.0 {
-            let displaced = stacks::follow(way);
-            way.store(std::ptr::from_ref(moving).cast_mut(), Release);
+            let displaced = way.get();
+            way.set(moving);
             let Some(displaced) = displaced else { return };
             moving = displaced;
         }

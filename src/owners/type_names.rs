@@ -30,7 +30,7 @@ const WRAPPERS: [&str; 20] = [
 const WRAPPER_CRATES: [&str; 8] = ["alloc", "arc_swap", "core", "lazy_static", "lock_api", "once_cell", "std", "tokio"];
 
 /// Splits `a::B<C, D<E, F>>` into `a::B` and its arguments.
-pub(in crate::owners) fn split(name: &str) -> (&str, Vec<&str>) {
+pub(super) fn split(name: &str) -> (&str, Vec<&str>) {
     let Some((head, list)) = name.strip_suffix('>').and_then(|rest| rest.split_once('<')) else {
         return (name, Vec::new());
     };
@@ -49,7 +49,7 @@ pub(in crate::owners) fn split(name: &str) -> (&str, Vec<&str>) {
 }
 
 /// `Vec<u8>` for `Arc<Mutex<Vec<u8>>>`. Both have their paths.
-pub(in crate::owners) fn without_wrappers(mut name: &str) -> &str {
+pub(super) fn without_wrappers(mut name: &str) -> &str {
     loop {
         name = name.strip_prefix("&mut ").or(name.strip_prefix('&')).filter(|it| is_sized(it)).unwrap_or(name);
         let (head, arguments) = split(name);
@@ -71,12 +71,12 @@ fn is_sized(name: &str) -> bool {
 }
 
 /// The function that a path ends in, without the closures and blocks within it.
-pub(in crate::owners) fn function<'a>(path: &[&'a str]) -> &'a str {
+pub(super) fn function<'a>(path: &[&'a str]) -> &'a str {
     path.iter().rfind(|part| !part.starts_with('{')).copied().unwrap_or_default()
 }
 
 /// Drops paths and default arguments. A closure or a future keeps the name of its function.
-pub(in crate::owners) fn short(name: &str) -> String {
+pub(super) fn short(name: &str) -> String {
     let is_in_path = |c: char| c.is_alphanumeric() || "_:{}#".contains(c);
     let mut text = String::new();
     for piece in name.split_inclusive(|c: char| !is_in_path(c)) {

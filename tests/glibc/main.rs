@@ -2,7 +2,9 @@
 
 #![cfg_attr(not(all(target_os = "linux", target_env = "gnu")), allow(unused))]
 
+#[path = "../common/mod.rs"]
 mod common;
+mod heaptrack;
 
 use std::alloc::System;
 use std::hint::black_box;
@@ -30,9 +32,11 @@ fn main() -> std::process::ExitCode {
         small_blocks_of_c_are_not_taken_for_free_pages,
         neither_a_fork_nor_a_scrape_waits_for_debug_information,
     ];
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    let of_heaptrack = heaptrack::CASES;
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-    let cases = &[];
-    common::main(&[cases], &[common::Setting::PLAIN])
+    let (cases, of_heaptrack) = (&[], &[]);
+    common::main(&[cases, of_heaptrack], &[common::Setting::PLAIN])
 }
 
 fn program_watches() {
