@@ -101,6 +101,25 @@ fn the_same_when_optimised() {
 }
 
 #[test]
+fn the_rows_of_a_regression_add_up() {
+    let project = project("rows", "");
+    let boxes = |sizes: std::ops::Range<usize>| -> String {
+        sizes.map(|size| format!("std::hint::black_box(Box::new([1_u8; {size}]));\n")).collect()
+    };
+    project.write("src/lib.rs", &LIBRARY.replace("// more", &boxes(50..51)));
+    bench(&project, "--accept", 0, &[]);
+    project.write("src/lib.rs", &LIBRARY.replace("// more", &boxes(10..17)));
+    let texts = [
+        "bytes allocated 193 B, baseline 152 B\n(+41 B,",
+        "-50 B in 1 fewer allocation, -50 B at the peak\n      gone from src/lib.rs: std::hint::black_box(Box::new([1_u8; 50]));",
+        "+21 B in 2 allocations\n      on all other lines",
+    ];
+    let text = bench(&project, "words", 1, &texts).stdout;
+    let rows = text.lines().filter_map(|line| line.strip_prefix("  ")?.split_once(" B in ")?.0.parse::<i32>().ok());
+    assert_eq!(Vec::from_iter(rows), [16, 15, 14, 13, 12, -50, 21], "{text}");
+}
+
+#[test]
 fn tolerances_growth_and_formats() {
     let project = project("tolerances", "");
     bench(&project, "--accept", 0, &[]);

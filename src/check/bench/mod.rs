@@ -5,6 +5,7 @@
 mod args;
 mod baseline;
 mod case;
+mod culprits;
 mod error;
 mod figures;
 mod growth;

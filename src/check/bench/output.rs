@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
-use super::Tolerance;
 use super::figures::{Figures, Metric, PerMetric};
 use super::growth::Growth;
 use super::judge::Change;
-use super::measure::{Measured, Share};
-use crate::model::Site;
-use crate::text::{ByteChange, Count, Escaped, Lines, TensorLabels};
+use super::measure::Measured;
+use super::{Tolerance, culprits};
+use crate::text::{ByteChange, Escaped, Lines};
 
 pub(super) struct Outcome {
     pub(super) name: String,
@@ -62,6 +61,10 @@ impl Results {
 }
 
 impl Outcome {
+    fn write_culprits(&self, out: &mut Lines, worse: PerMetric<bool>) {
+        self.baseline.as_ref().inspect(|baseline| culprits::write(out, &self.now, baseline, worse));
+    }
+
     fn verdict(&self) -> &'static str {
         match self.baseline {
             None => "new",
@@ -150,7 +153,7 @@ pub(super) fn changes(results: &Results) -> Vec<String> {
         let mut out = Lines::default();
         if outcome.changes.contains(&Change::Worse) {
             headlines(&mut out, outcome, Change::Worse, "memory regression");
-            culprits(&mut out, outcome, outcome.changes.map(|change| change == Change::Worse));
+            outcome.write_culprits(&mut out, outcome.changes.map(|change| change == Change::Worse));
             writeln!(out, "\nIf intended, accept it: {command}");
         } else if outcome.changes.contains(&Change::Better) {
             headlines(&mut out, outcome, Change::Better, "memory improvement");
@@ -162,7 +165,7 @@ pub(super) fn changes(results: &Results) -> Vec<String> {
         let (mut out, then) = (Lines::default(), curve.baseline.map_or("", Growth::name));
         let (name, now) = (Escaped(&curve.name), curve.now.name());
         writeln!(out, "memory regression in `{name}`: the peak is {now} in the size, baseline {then}");
-        culprits(&mut out, &results.outcomes[curve.largest], Metric::ALL.map(|metric| metric == Metric::Peak));
+        results.outcomes[curve.largest].write_culprits(&mut out, Metric::ALL.map(|metric| metric == Metric::Peak));
         writeln!(out, "\nIf intended, accept it: {}", results.accept_command(Some(&format!("{}/", curve.name))));
         notes.push(out.to_string());
     }
@@ -190,49 +193,4 @@ fn headlines(out: &mut Lines, outcome: &Outcome, wanted: Change, title: &str) {
         writeln!(out, "{title} in `{name}`: {what} {now}, baseline {then}");
         writeln!(out, "({}{}{allowed}; {certainty})", signed(metric, change), percent.unwrap_or_default());
     }
-}
-
-/// The lines that grew in the `worse` figures, those that explain the most first.
-fn culprits(out: &mut Lines, outcome: &Outcome, worse: PerMetric<bool>) {
-    const MOST: usize = 5;
-    let Some(baseline) = &outcome.baseline else { return };
-    let stored_allocs: u64 = baseline.sites.values().map(|shares| shares[Metric::Allocs as usize]).sum();
-    let is_complete = stored_allocs >= baseline.totals[Metric::Allocs as usize].low;
-    let metrics = || Metric::ALL.into_iter().filter(|&metric| worse[metric as usize]);
-
-    let mut grown: Vec<(f64, PerMetric<i128>, bool, &Share)> = Vec::new();
-    for (key, share) in &outcome.now.shares {
-        let then = baseline.sites.get(key);
-        let changes = Metric::ALL.map(|metric| {
-            i128::from(share.figures[metric as usize]) - i128::from(then.map_or(0, |then| then[metric as usize]))
-        });
-        let parts = metrics().map(|metric| {
-            changes[metric as usize] as f64 / outcome.difference(metric).map_or(1.0, |(change, _)| change as f64)
-        });
-        // The baseline keeps only the largest lines, so a line that it lacks may not be new. Such a line scores
-        // highest if its figure matches the change.
-        let is_certain = then.is_some() || is_complete;
-        let score: f64 = parts.map(|part| if is_certain { part.max(0.0) } else { part.min(1.0 / part) / 2.0 }).sum();
-        if score > 0.0 {
-            grown.push((score, changes, is_certain, share));
-        }
-    }
-    grown.sort_by(|a, b| b.0.total_cmp(&a.0));
-    for (_, changes, is_certain, share) in grown.iter().take(MOST) {
-        let [allocs, bytes, peak, retained] = *changes;
-        let mut parts = Vec::new();
-        if allocs > 0 {
-            parts.push(format!("{} in {}", ByteChange(bytes as f64), Count(allocs as u64, "allocation")));
-        } else if bytes != 0 {
-            parts.push(format!("{} allocated", ByteChange(bytes as f64)));
-        }
-        let rises = [(peak, "at the peak"), (retained, "retained")].into_iter().filter(|part| part.0 > 0);
-        parts.extend(rises.map(|(change, what)| format!("{} {what}", ByteChange(change as f64))));
-        let tensors: String = share.lines.values().map(|site| TensorLabels(site).to_string()).collect();
-        let doubt = if *is_certain { "" } else { "  (not among the baseline's top sites, so perhaps not new)" };
-        writeln!(out, "\n  {}{tensors}{doubt}", parts.join(", "));
-        share.lines.values().take(MOST).for_each(|site| out.source_and_stack(&site.stack));
-    }
-    let sites: Vec<Site> = outcome.now.shares.values().flat_map(|share| share.lines.values().cloned()).collect();
-    out.missing_lines(&sites);
 }
