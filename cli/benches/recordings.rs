@@ -25,11 +25,14 @@ struct Shape {
 }
 
 const EVERY_BLOCK: &[(&str, &str)] = &[("HEAPTALLY_SAMPLE", "all")];
-const SHAPES: [Shape; 4] = [
+const OFTEN: &[(&str, &str)] = &[("HEAPTALLY_SAMPLE", "all"), ("HEAPTALLY_DISK", "off"), ("HEAPTALLY_PERIOD", "1ms")];
+const SHAPES: [Shape; 6] = [
     Shape { name: "A list of 5 million nodes", variables: &[], run: list },
     Shape { name: "The same, with retainers", variables: &[("HEAPTALLY_RETAINERS", "1")], run: list },
     Shape { name: "200,000 stacks with no live block", variables: &[], run: dead_stacks },
     Shape { name: "200,000 live stacks, every block", variables: EVERY_BLOCK, run: live_stacks },
+    Shape { name: "100,000 live stacks in 40 snapshots", variables: OFTEN, run: || forty_snapshots(100) },
+    Shape { name: "The same, and each stack changes in each", variables: OFTEN, run: || forty_snapshots(1) },
 ];
 
 fn list() {
@@ -48,6 +51,32 @@ fn live_stacks() {
     let kept = Vec::from_iter((0..200_000).map(|path| descend(black_box(20), path, 64)));
     std::thread::sleep(IDLE / 4);
     std::mem::forget(kept);
+}
+
+/// Keeps a block of each stack until the recorder holds all the snapshots that it keeps. Each replaces one block in `stride`.
+fn forty_snapshots(stride: usize) {
+    let (mut kept, mut random, mut first) = (vec![Vec::new(); 100_000], fastrand::Rng::with_seed(1), None);
+    for round in 0.. {
+        let step = if round == 0 { 1 } else { stride };
+        (round % step..kept.len())
+            .step_by(step)
+            .for_each(|path| kept[path] = descend(black_box(20), path, random.usize(16..400)));
+        let seen = newest_snapshot();
+        if seen >= *first.get_or_insert(seen) + 40 {
+            break;
+        }
+        while newest_snapshot() == seen {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+    std::mem::forget(kept);
+}
+
+/// The number of this process's newest snapshot.
+fn newest_snapshot() -> u32 {
+    let within = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let files = within(std::env::var_os("HEAPTALLY_OUT").expect("a folder").into()).flat_map(within);
+    files.filter_map(|path| path.file_name()?.to_str()?.strip_suffix("-periodic.json")?.parse().ok()).max().unwrap_or(0)
 }
 
 /// Each bit of `path` picks one of two lines.
@@ -90,10 +119,10 @@ fn bytes_in(path: &Path) -> u64 {
     }
 }
 
-/// The command's seconds, and its peak resident size in MB.
-fn read(arguments: &[&str], folder: &Path) -> [f64; 2] {
-    let (seconds, megabytes, _) = common::run(arguments, folder);
-    [seconds, megabytes]
+/// The command's seconds, and in MB its peak resident size and its output.
+fn read(arguments: &[&str], folder: &Path) -> [f64; 3] {
+    let (seconds, megabytes, output) = common::run(arguments, folder);
+    [seconds, megabytes, output.len() as f64 / 1e6]
 }
 
 fn main() {
@@ -109,13 +138,16 @@ fn main() {
     let recorded = Vec::from_iter(SHAPES.iter().enumerate().map(|(index, shape)| record(index, shape)));
     let both = |(folder, _): &(PathBuf, String)| [read(&["top"], folder), read(&["report", "-o", "-"], folder)];
     let rounds = Vec::from_iter((0..ROUNDS).map(|_| Vec::from_iter(recorded.iter().map(both))));
-    println!("| Heap | On disk | Recorder's share of a core | `top` | `report` |\n|---|---:|---:|---:|---:|");
+    println!(
+        "| Heap | On disk | Recorder's share of a core | `top` | `report` | Page |\n|---|---:|---:|---:|---:|---:|"
+    );
     for (index, (shape, (folder, share))) in SHAPES.iter().zip(&recorded).enumerate() {
         let [top, report] = [0, 1].map(|command| {
             let mut runs = Vec::from_iter(rounds.iter().map(|round| round[index][command]));
             runs.sort_by(|a, b| a[0].total_cmp(&b[0]));
             format!("{:.2} s, {:.0} MB", runs[ROUNDS / 2][0], runs[ROUNDS / 2][1])
         });
-        println!("| {} | {:.1} MB | {share} | {top} | {report} |", shape.name, bytes_in(folder) as f64 / 1e6);
+        let (on_disk, page) = (bytes_in(folder) as f64 / 1e6, rounds[0][index][1][2]);
+        println!("| {} | {on_disk:.1} MB | {share} | {top} | {report} | {page:.1} MB |", shape.name);
     }
 }

@@ -5,44 +5,71 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 use heaptally::export::recording::Owners;
-use heaptally::text::{ByteChange, Bytes, Lines};
+use heaptally::text::{ByteChange, Bytes, Elapsed, Lines};
 use serde_json::json;
 
 use crate::input::{Heap, Input, Sources, read_answer};
-use crate::output;
-use crate::recording::{self, Moment};
+use crate::moment::{Moment, MomentParser};
+use crate::output::{self, note};
+use crate::recording;
 use crate::top::Listing;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The earlier recording, snapshot, pprof heap profile, or answer of `owners --json`
+    /// The earlier recording, snapshot, pprof heap profile, answer of `owners --json`, or process id
     a: PathBuf,
-    /// The later one. It may be of another run or build: stacks are matched by function and line
-    b: PathBuf,
-    /// Which moment of a recording
-    #[arg(long, value_enum, default_value = "peak")]
-    at: Moment,
+    /// The later one. It may be of another run or build: stacks are matched by function and line. Without it, two moments
+    /// of A are compared
+    b: Option<PathBuf>,
+    /// Which moment of both recordings, or a time such as `90s` [default: peak]
+    #[arg(long, value_name = "MOMENT|TIME", value_parser = MomentParser, requires = "b")]
+    at: Option<Moment>,
+    /// Which moment of A [default without B: first]
+    #[arg(long, value_name = "MOMENT|TIME", value_parser = MomentParser)]
+    from: Option<Moment>,
+    /// Which moment of B, or else the later moment of A [default without B: end]
+    #[arg(long, value_name = "MOMENT|TIME", value_parser = MomentParser)]
+    to: Option<Moment>,
     #[command(flatten)]
     listing: Listing,
     #[command(flatten)]
     sources: Sources,
+    /// With a pid: go ahead though the process has a seccomp filter
+    #[arg(long)]
+    force: bool,
 }
 
-pub fn run(Arguments { a, b, at, listing, sources }: &Arguments) -> Result<()> {
+pub fn run(Arguments { a, b, at, from, to, listing, sources, force }: &Arguments) -> Result<()> {
     let symbols = &mut sources.symbols()?;
-    match (read_answer(a)?, read_answer(b)?) {
+    match (read_answer(a)?, b.as_deref().map(read_answer).transpose()?.flatten()) {
         (Some(earlier), Some(later)) => return of_answers(&earlier, &later, listing),
         (None, None) => {}
         _ => bail!("an answer of `heaptally owners` can be compared only with another"),
     }
-    let inputs = [sources.open(a, symbols)?, sources.open(b, symbols)?];
-    let [earlier_answer, later_answer] = inputs.each_ref().map(|input| match input {
-        Input::Recording(recording) => recording::answers(recording).pop(),
-        Input::Heap(_) => None,
-    });
-    let owners = earlier_answer.zip(later_answer).map(|(earlier, later)| later.diff(&earlier));
-    let [earlier, later] = inputs;
-    let (earlier, later) = (earlier.at(*at, symbols)?, later.at(*at, symbols)?);
+    let (from, to) = match b {
+        Some(_) => (from.or(*at), to.or(*at)),
+        None => (from.or(Some(Moment::First)), to.or(Some(Moment::End))),
+    };
+    let first = sources.open_or_ask(a, from, *force, symbols)?;
+    let second = b.as_ref().map(|b| sources.open_or_ask(b, to, *force, symbols)).transpose()?;
+    if second.is_none() && first.recording().is_none() {
+        bail!("{} is of one moment. Give a second one to compare it with, or a recording", a.display());
+    }
+    let sides = [(&first, from), (second.as_ref().unwrap_or(&first), to)];
+    let [earlier, later] = sides.map(|(input, moment)| input.at(moment.unwrap_or(Moment::Peak), symbols));
+    let (earlier, later) = (earlier?, later?);
+    let time = |input: &Input, heap: &Heap| Some(input.recording()?.time_of(heap.snapshot()?));
+    let times = [time(sides[0].0, &earlier), time(sides[1].0, &later)];
+    if let (None, [Some(from), Some(to)]) = (&second, times)
+        && from == to
+    {
+        note(format_args!(
+            "the nearest snapshot to both moments is the one at {}. A shorter `run --period` takes more",
+            Elapsed(to)
+        ));
+    }
+    let newest_answer = |input: &Input| recording::answers(input.recording()?).pop();
+    let owners = second.as_ref().and_then(|second| Some(newest_answer(second)?.diff(&newest_answer(&first)?)));
     symbols.symbolizer.check()?;
     let mut sites = match (&earlier, &later) {
         (Heap::Snapshot(earlier), Heap::Snapshot(later)) => listing.group(later.diff(earlier).sites()),
@@ -53,11 +80,18 @@ pub fn run(Arguments { a, b, at, listing, sources }: &Arguments) -> Result<()> {
     let (before, after) = (earlier.live_bytes(), later.live_bytes());
     if listing.json {
         let [a, b, net] = [before, after, after - before].map(|bytes| bytes as i64);
-        let diff = json!({ "live_bytes_a": a, "live_bytes_b": b, "net_bytes": net, "sites": listing.json(&sites), "owners": owners });
+        let [seconds_a, seconds_b] = times.map(|time| time.map(|it| it.as_secs_f64()));
+        let diff = json!({
+            "live_bytes_a": a, "live_bytes_b": b, "net_bytes": net, "seconds_a": seconds_a, "seconds_b": seconds_b,
+            "sites": listing.json(&sites), "owners": owners,
+        });
         return output::print_json("heaptally-diff", diff);
     }
     let mut out = Lines::default();
-    writeln!(out, "{} live: from {} to {}", ByteChange(after - before), Bytes(before as u64), Bytes(after as u64));
+    let [from_time, to_time] = [(times[0], from), (times[1], to)]
+        .map(|(time, asked)| asked.and(time).map(|it| format!(" at {}", Elapsed(it))).unwrap_or_default());
+    let (change, before, after) = (ByteChange(after - before), Bytes(before as u64), Bytes(after as u64));
+    writeln!(out, "{change} live: from {before}{from_time} to {after}{to_time}");
     listing.write(&mut out, &sites, Lines::changed_site);
     owners.inspect(|owners| writeln!(out, "\nBy owner, in the newest answer of each\n{owners:.*}", listing.count));
     output::print(out)

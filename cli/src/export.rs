@@ -14,9 +14,9 @@ use heaptally::export::tensorflow::MemAllocatorStats;
 use heaptally::export::{self, Symbols};
 
 use crate::input::{Heap, Input, Sources};
-use crate::output;
-use crate::recording::{self, Moment};
+use crate::moment::{Moment, MomentParser};
 use crate::symbols::Store;
+use crate::{dhat, output, recording};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -29,9 +29,9 @@ pub struct Arguments {
     /// add a file to [default: standard output]
     #[arg(short, long, value_name = "PATH", required_if_eq_any = [("format", "tensorboard"), ("format", "nd4j")])]
     out: Option<PathBuf>,
-    /// Which moment of a recording
-    #[arg(long, value_enum, default_value = "peak")]
-    at: Moment,
+    /// Which moment of a recording, or a time such as `90s` [default: peak, or end for `dhat`]
+    #[arg(long, value_name = "MOMENT|TIME", value_parser = MomentParser)]
+    at: Option<Moment>,
     /// What a frame's width stands for, in `folded` and `svg`
     #[arg(long, value_enum, default_value = "live-bytes")]
     measure: Measure,
@@ -46,6 +46,8 @@ pub struct Arguments {
 enum Format {
     /// A gzipped heap profile, for `go tool pprof`
     Pprof,
+    /// A profile for Valgrind's viewer `dh_view.html`
+    Dhat,
     /// Folded stacks, one a line
     Folded,
     /// A flame graph
@@ -74,16 +76,14 @@ pub fn run(Arguments { path, format, out, at, measure, histogram, sources }: &Ar
     if matches!(format, Format::Tensorboard | Format::Nd4j) && out.as_deref() == Some("-".as_ref()) {
         bail!("this format cannot go to standard output; name a path with --out");
     }
-    let mut run = None;
     match (&input, format, out) {
         (Input::Recording(recording), Format::Tensorboard, Some(out)) => {
             return tensorboard(recording, out, symbols);
         }
         (Input::Recording(recording), Format::Nd4j, Some(out)) => return nd4j(recording, out, *histogram, symbols),
-        (Input::Recording(recording), ..) => run = Some(recording.clone()),
         _ => {}
     }
-    let heap = input.at(*at, symbols)?;
+    let heap = input.at(at.unwrap_or(if *format == Format::Dhat { Moment::End } else { Moment::Peak }), symbols)?;
     symbols.symbolizer.check()?;
     let measure = match measure {
         Measure::LiveBytes => export::Measure::LiveBytes,
@@ -94,10 +94,15 @@ pub fn run(Arguments { path, format, out, at, measure, histogram, sources }: &Ar
     let mut bytes = Vec::new();
     match (format, &heap) {
         (Format::Pprof, _) => heap.profile().write_pprof(&mut bytes)?,
+        (Format::Dhat, _) => {
+            serde_json::to_writer(&mut bytes, &dhat::document(path, &heap, input.recording(), symbols))?
+        }
         (Format::Folded, _) => heap.profile().write_folded(&mut bytes, measure)?,
         (Format::Svg, _) => heap.profile().write_flame_graph(&mut bytes, measure)?,
         (Format::Json, Heap::Snapshot(snapshot)) => snapshot.write_json(&mut bytes, Symbols::Resolve)?,
-        (Format::Tensorflow, Heap::Snapshot(snapshot)) => allocator_stats(snapshot, run.as_ref()).write(&mut bytes)?,
+        (Format::Tensorflow, Heap::Snapshot(snapshot)) => {
+            allocator_stats(snapshot, input.recording()).write(&mut bytes)?
+        }
         (Format::Json | Format::Tensorflow, _) => {
             bail!("a pprof profile has no counters or blocks, and this format needs them")
         }
@@ -108,7 +113,7 @@ pub fn run(Arguments { path, format, out, at, measure, histogram, sources }: &Ar
         None if matches!(format, Format::Pprof | Format::Tensorflow) && io::stdout().is_terminal() => {
             bail!("this format is binary; name a file with --out")
         }
-        None => Ok(io::stdout().write_all(&bytes)?),
+        None => Ok(output::stdout().write_all(&bytes)?),
     }
 }
 
@@ -136,7 +141,7 @@ fn tensorboard(recording: &Recording, folder: &Path, symbols: &mut Store) -> Res
 }
 
 fn nd4j(recording: &Recording, path: &Path, histogram: bool, symbols: &mut Store) -> Result<()> {
-    let last = histogram.then(|| recording::snapshot_at(recording, Moment::End, symbols)).transpose()?;
+    let last = histogram.then(|| Moment::End.of(recording, symbols)).transpose()?;
     let mut log = LogWriter::create(path).context("cannot start a new log")?;
     log.start_events()?;
     let mut stamp = Stamp::now(0, 0).about(Subtype::PROFILING);

@@ -2,18 +2,20 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use heaptally::export::recording::{Owners, Recording, SERIES};
 use heaptally::export::{Profile, Symbols};
-use heaptally::{Resident, Site, Snapshot};
+use heaptally::{Site, Snapshot};
 
+use crate::moment::Moment;
 use crate::output::note;
-use crate::recording::{self, Moment};
 use crate::symbols::{self, Store};
+use crate::{progress, recording};
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct Sources {
     /// The program, a library or a split debug file to take symbols from, if it is no longer
     /// where it ran. Its build id must be the recorded one. May be given more than once
@@ -30,14 +32,20 @@ pub enum Input {
 }
 
 /// A heap at one moment.
+#[derive(Clone)]
 pub enum Heap {
-    Snapshot(Box<Snapshot>),
-    Profile(Profile),
+    Snapshot(Rc<Snapshot>),
+    Profile(Rc<Profile>),
 }
 
 /// The process id that an argument is, if it is a number.
 pub fn as_pid(argument: &Path) -> Option<u32> {
     argument.to_str()?.trim().parse().ok()
+}
+
+/// As `as_pid`, unless a file has that name.
+pub fn as_process(argument: &Path) -> Option<u32> {
+    as_pid(argument).filter(|_| !argument.exists())
 }
 
 /// The answer about owners in a file, if it is one.
@@ -55,7 +63,32 @@ impl Sources {
         symbols::store(&self.binary)
     }
 
+    /// As `open`, and takes a number for a process, unless a file has that name. A process gives a snapshot of now, or its
+    /// recording if a moment in its `past` is wanted.
+    pub fn open_or_ask(&self, path: &Path, past: Option<Moment>, force: bool, symbols: &mut Store) -> Result<Input> {
+        let Some(pid) = as_process(path) else { return self.open(path, symbols) };
+        #[cfg(not(target_os = "linux"))]
+        {
+            let _ = (past, force);
+            bail!("there is no file {pid}, and a process can be asked only on Linux");
+        }
+        #[cfg(target_os = "linux")]
+        {
+            let mut process = crate::process::by_pid(pid, force, symbols)?;
+            match (past, process.folder()) {
+                (Some(Moment::End) | None, _) | (Some(Moment::Peak), None) => {
+                    Ok(Input::Heap(process.snapshot(symbols)?.into()))
+                }
+                (_, Some(folder)) => self.open(folder, symbols),
+                (_, None) => bail!(
+                    "process {pid} is not recording, so its past is not known. `heaptally attach {pid}` starts that"
+                ),
+            }
+        }
+    }
+
     pub fn open(&self, path: &Path, symbols: &mut Store) -> Result<Input> {
+        progress::say(format!("reading {}", path.display()));
         if path.is_dir() {
             return self.choose(path, symbols).map(Input::Recording);
         }
@@ -68,7 +101,7 @@ impl Sources {
             if text.trim_ascii_start().starts_with(b"{") && !text.iter().take(64).any(|&byte| byte < b'\t') {
                 Snapshot::from_json_with(text, symbols).map(Heap::from)
             } else {
-                Profile::from_pprof_with(&bytes, symbols).map(Heap::Profile)
+                Profile::from_pprof_with(&bytes, symbols).map(|profile| Heap::Profile(profile.into()))
             }
         });
         read.map(Input::Heap).with_context(|| format!("cannot read {} as a snapshot or a heap profile", path.display()))
@@ -97,32 +130,53 @@ impl Sources {
 }
 
 impl Input {
-    pub fn at(self, moment: Moment, symbols: &mut Store) -> Result<Heap> {
+    pub fn at(&self, moment: Moment, symbols: &mut Store) -> Result<Heap> {
         match self {
-            Self::Recording(recording) => recording::snapshot_at(&recording, moment, symbols).map(Heap::from),
-            Self::Heap(heap) => Ok(heap),
+            Self::Recording(recording) => moment.of(recording, symbols).map(Heap::from),
+            Self::Heap(_) if matches!(moment, Moment::Time(_)) => {
+                bail!("a snapshot or a profile is of one moment. To pick a time, give the recording's folder")
+            }
+            Self::Heap(heap) => Ok(heap.clone()),
+        }
+    }
+
+    pub fn recording(&self) -> Option<&Recording> {
+        match self {
+            Self::Recording(recording) => Some(recording),
+            Self::Heap(_) => None,
         }
     }
 }
 
 impl From<Snapshot> for Heap {
     fn from(snapshot: Snapshot) -> Self {
-        Self::Snapshot(Box::new(snapshot))
+        Self::Snapshot(snapshot.into())
     }
 }
 
 impl Heap {
-    pub fn resident(&self) -> Option<&Resident> {
+    pub fn snapshot(&self) -> Option<&Snapshot> {
         match self {
-            Self::Snapshot(snapshot) => snapshot.resident(),
+            Self::Snapshot(snapshot) => Some(snapshot),
             Self::Profile(_) => None,
+        }
+    }
+
+    /// Why its sites have no temporaries, reallocations or lifetimes, if they have none.
+    pub fn lack_of_churn(&self) -> Option<&'static str> {
+        match self {
+            Self::Snapshot(snapshot) if snapshot.has_churn() => None,
+            Self::Snapshot(_) => Some(
+                "an earlier heaptally wrote this, and it lacks temporaries, reallocations and lifetimes by line. Rebuild the program and record it again",
+            ),
+            Self::Profile(_) => Some("a pprof profile lacks temporaries, reallocations and lifetimes"),
         }
     }
 
     pub fn profile(&self) -> Profile {
         match self {
             Self::Snapshot(snapshot) => snapshot.profile(Symbols::Resolve),
-            Self::Profile(profile) => profile.clone(),
+            Self::Profile(profile) => Profile::clone(profile),
         }
     }
 

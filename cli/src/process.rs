@@ -1,6 +1,6 @@
 //! Connects to the running process that an argument means.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use heaptally::export::recording::{Owners, Recording};
 
 use crate::input::{Sources, as_pid};
 use crate::output::note;
+use crate::progress;
 use crate::symbols::Store;
 
 #[derive(Args)]
@@ -28,6 +29,15 @@ fn caution(force: bool) -> Caution {
 }
 
 impl Target {
+    /// The folder, unless a process id was given.
+    pub fn folder(&self) -> Option<&Path> {
+        Some(&*self.target).filter(|target| as_pid(target).is_none() && target.is_dir())
+    }
+
+    pub fn caution(&self) -> Caution {
+        caution(self.force)
+    }
+
     pub fn connect(&self, sources: &Sources, symbols: &mut Store) -> Result<Process> {
         if let Some(pid) = as_pid(&self.target) {
             return by_pid(pid, self.force, symbols);
@@ -43,6 +53,7 @@ impl Target {
 
 pub fn by_pid(pid: u32, force: bool, symbols: &mut Store) -> Result<Process> {
     symbols.symbolizer.add_process(pid);
+    progress::say(format!("asking process {pid}"));
     Ok(with_patience(|| Process::by_pid(pid, caution(force)))?)
 }
 
@@ -61,6 +72,7 @@ fn with_patience<T>(connect: impl FnOnce() -> T) -> T {
 
 /// Asks for the owners, and stores the answer if the process is recording.
 pub fn ask_owners(mut process: Process, symbols: &mut Store) -> Result<Owners> {
+    progress::say("walking the heap");
     let answer = process.owners(symbols)?;
     if let Some(Err(error)) = process.folder().map(|folder| Recording::open(folder)?.add_owners(&answer)) {
         note(format_args!("cannot store the answer in the recording: {error}"));

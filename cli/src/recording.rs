@@ -1,31 +1,17 @@
-//! Picks snapshots from a recording, and describes it.
+//! Finds recordings, reads their verdicts and answers, and describes them.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use heaptally::export::recording::{Owners, Reason, Recording, SERIES, Scan, SnapshotFile, Trend};
+use heaptally::export::recording::{Owners, Recording, SERIES, Scan, SnapshotFile, Trend};
 use heaptally::text::{Bytes, Elapsed, Escaped};
 use heaptally::{Snapshot, Suspect};
 
 use crate::output::note_skipped;
+use crate::progress;
 use crate::symbols::Store;
-
-/// A moment of a recording.
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Moment {
-    /// When the most bytes were live
-    Peak,
-    /// The newest snapshot: the one at exit, unless the program was killed
-    End,
-    /// The first snapshot
-    First,
-    /// The last time that it crossed its limit
-    Limit,
-    /// The last snapshot that a signal or `dump` asked for
-    Request,
-}
 
 /// The recordings in a folder that processes share, in order of name.
 pub fn all_in(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -42,33 +28,23 @@ pub fn if_whole<T>(read: io::Result<Option<T>>) -> Option<T> {
 }
 
 pub fn trend(recording: &Recording, symbols: &mut Store) -> Trend {
-    let trend = recording.trend(symbols);
+    trend_with(recording, symbols, &mut |_, _| {})
+}
+
+/// Shows `visit` each snapshot as it is read.
+pub fn trend_with(
+    recording: &Recording,
+    symbols: &mut Store,
+    visit: &mut dyn FnMut(&SnapshotFile, &Snapshot),
+) -> Trend {
+    let mut done = 0;
+    let trend = recording.trend_with(symbols, &mut |file, snapshot| {
+        done += 1;
+        progress::say(format!("read {done} of {} snapshots", recording.snapshots.len()));
+        visit(file, snapshot);
+    });
     trend.skipped.iter().for_each(note_skipped);
     trend
-}
-
-pub fn snapshot_at(recording: &Recording, moment: Moment, symbols: &mut Store) -> Result<Snapshot> {
-    let only = match moment {
-        Moment::Limit => Some(Reason::Limit),
-        Moment::Request => Some(Reason::Request),
-        _ => None,
-    };
-    let mut files: Vec<&SnapshotFile> =
-        recording.snapshots.iter().filter(|file| only.is_none_or(|only| only == file.reason)).collect();
-    if moment != Moment::First {
-        files.reverse();
-    }
-    let mut snapshot = files.iter().find_map(|file| if_whole(file.load(symbols)));
-    if moment == Moment::Peak {
-        snapshot = peak_above(recording, snapshot.as_ref(), symbols).or(snapshot);
-    }
-    let kind = only.map(|reason| format!("`{}` ", reason.name())).unwrap_or_default();
-    snapshot.with_context(|| format!("{} has no {kind}snapshot that can be read", recording.path.display()))
-}
-
-/// The stored peak, unless the `last` snapshot is higher. That happens if a program was killed while it grew.
-pub fn peak_above(recording: &Recording, last: Option<&Snapshot>, symbols: &mut Store) -> Option<Snapshot> {
-    if_whole(recording.peak(symbols)).filter(|peak| last.is_none_or(|last| last.bytes_in_use() <= peak.bytes_in_use()))
 }
 
 pub fn peak_bytes(recording: &Recording) -> u64 {
@@ -99,6 +75,15 @@ pub fn holder_of(answers: &[Owners], suspect: &Suspect) -> Option<String> {
 pub fn titled_answer(recording: &Recording, answers: &[Owners]) -> Option<(String, Scan)> {
     let scan = recording.scan_of(answers.last()?);
     Some((format!("Who holds it, {} into the run", Elapsed(Duration::from_millis(scan.ms))), scan))
+}
+
+/// The time of the snapshot that the verdict's sizes are from.
+pub fn time_of_verdict(recording: &Recording, trend: &Trend) -> Option<Duration> {
+    trend.second_half.as_ref().map(|(_, latest)| recording.time_of(latest))
+}
+
+pub fn is_alive(recording: &Recording) -> bool {
+    !recording.has_exited() && recording.is_running() != Some(false)
 }
 
 /// What became of the process, as words that follow "it".

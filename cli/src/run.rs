@@ -11,9 +11,11 @@ use heaptally::Sampling;
 use heaptally::export::recording::Recording;
 
 use crate::output::note;
-use crate::recording::{self, Moment};
+use crate::rank::Rank;
+use crate::recording;
 use crate::symbols;
-use crate::top::{self, Listing, Rank};
+use crate::top::{self, Listing};
+use crate::{moment::Moment, progress, source::Excerpts};
 
 /// How many processes get a summary, those with the highest peaks first.
 const MAX_SUMMARIES: usize = 3;
@@ -39,6 +41,8 @@ pub struct Arguments {
     #[cfg(target_os = "linux")]
     #[arg(long)]
     owners: bool,
+    #[command(flatten)]
+    excerpts: Excerpts,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -83,7 +87,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     #[cfg(target_os = "linux")]
     watcher.into_iter().for_each(crate::watcher::Watcher::stop);
     match &status {
-        Ok(status) => summarise(out, &before, program, *status).unwrap_or_else(|error| note(format_args!("{error:#}"))),
+        Ok(status) => summarise(out, &before, program, *status, &arguments.excerpts)
+            .unwrap_or_else(|error| note(format_args!("{error:#}"))),
         Err(error) => note(format_args!("cannot run {}: {error}", program.display())),
     }
     if is_new {
@@ -111,7 +116,13 @@ fn why_nothing(out: &Path, status: ExitStatus) -> String {
     }
 }
 
-fn summarise(out: &Path, before: &[PathBuf], program: &OsString, status: ExitStatus) -> Result<()> {
+fn summarise(
+    out: &Path,
+    before: &[PathBuf],
+    program: &OsString,
+    status: ExitStatus,
+    excerpts: &Excerpts,
+) -> Result<()> {
     let new = recording::all_in(out)?.into_iter().filter(|path| !before.contains(path));
     let mut recordings = Vec::from_iter(new.filter_map(|path| recording::if_whole(Recording::open(&path).map(Some))));
     if recordings.is_empty() {
@@ -121,10 +132,11 @@ fn summarise(out: &Path, before: &[PathBuf], program: &OsString, status: ExitSta
     let (symbols, listing) =
         (&mut symbols::store(&[])?, Listing { count: 5, stacks: false, all_frames: false, json: false });
     for recording in recordings.iter().take(MAX_SUMMARIES) {
-        let (peak, trend) =
-            (recording::snapshot_at(recording, Moment::Peak, symbols)?, recording::trend(recording, symbols));
+        progress::start();
+        let (peak, trend) = (Moment::Peak.of(recording, symbols)?, recording::trend(recording, symbols));
         recording.damage.iter().for_each(note);
-        let summary = top::summary(&peak.into(), Some((recording, &trend)), Rank::Live, &listing);
+        let summary = top::summary(&peak.into(), Some((recording, &trend)), Rank::Live, &listing, excerpts);
+        progress::finish();
         let path = recording.path.to_string_lossy();
         let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
         let quoted = if is_plain { path.into_owned() } else { format!("'{}'", path.replace('\'', r"'\''")) };

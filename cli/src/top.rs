@@ -2,25 +2,26 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use clap::{Args, ValueEnum};
+use anyhow::{Result, bail};
+use clap::Args;
 use heaptally::export::recording::{Recording, Trend};
-use heaptally::text::{Bytes, Count, Elapsed, EstimatedBytes, InC, Lines, SiteLocation};
-use heaptally::{Outcome, Part, Sampling, Site, Snapshot, Verdict};
+use heaptally::text::{Bytes, Count, Elapsed, InC, Lines};
+use heaptally::{Outcome, Part, Resident, Sampling, Site, Snapshot, Verdict};
 use serde_json::{Value, json};
 
-use crate::input::{Heap, Input, Sources, as_pid, read_answer};
-use crate::output;
-use crate::recording::{self, Moment};
-use crate::symbols::Store;
+use crate::input::{Heap, Sources, as_process, read_answer};
+use crate::moment::{Moment, MomentParser};
+use crate::rank::Rank;
+use crate::source::Excerpts;
+use crate::{output, recording};
 
 #[derive(Args)]
 pub struct Arguments {
     /// A recording, a folder of recordings, a snapshot, a pprof heap profile, or the id of a running process
     #[arg(value_name = "PATH|PID")]
     path: PathBuf,
-    /// Which moment of a recording [default: peak, or end with `--by allocated`]
-    #[arg(long, value_enum)]
+    /// Which moment of a recording, or a time such as `90s` [default: peak by `live` and `type`, and otherwise end]
+    #[arg(long, value_name = "MOMENT|TIME", value_parser = MomentParser)]
     at: Option<Moment>,
     /// What to rank by
     #[arg(long, value_enum, default_value = "live")]
@@ -28,18 +29,12 @@ pub struct Arguments {
     #[command(flatten)]
     listing: Listing,
     #[command(flatten)]
+    excerpts: Excerpts,
+    #[command(flatten)]
     sources: Sources,
     /// With a pid: go ahead though the process has a seccomp filter
     #[arg(long)]
     force: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Rank {
-    /// The bytes held at that moment
-    Live,
-    /// The bytes allocated until then, freed or not
-    Allocated,
 }
 
 #[derive(Args)]
@@ -63,8 +58,21 @@ impl Listing {
         if self.stacks { sites.to_vec() } else { Site::by_line(sites) }
     }
 
+    fn ranked(&self, heap: &Heap, by: Rank) -> Vec<Site> {
+        by.sort(if by == Rank::Type && !self.stacks {
+            Site::by_type(heap.all_sites())
+        } else {
+            self.group(heap.all_sites())
+        })
+    }
+
     pub fn json(&self, sites: &[Site]) -> Value {
-        json!(sites[..sites.len().min(self.count)])
+        let with_advice = |site: &Site| {
+            let mut row = json!(site);
+            row["advice"] = site.advice().into();
+            row
+        };
+        sites.iter().take(self.count).map(with_advice).collect()
     }
 
     /// `figures` writes what comes before a site's stack.
@@ -82,31 +90,21 @@ impl Listing {
     }
 }
 
-/// The sites that have any bytes of that kind, most first.
-pub fn ranked(mut sites: Vec<Site>, by: Rank) -> Vec<Site> {
-    let bytes = |site: &Site| if by == Rank::Live { site.live_bytes().value } else { site.allocated_bytes().value };
-    sites.retain(|site| bytes(site) >= 0.5);
-    sites.sort_by(|a, b| bytes(b).total_cmp(&bytes(a)));
-    sites
-}
-
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { path, at, by, listing, sources, force } = arguments;
-    let at = at.unwrap_or(if *by == Rank::Live { Moment::Peak } else { Moment::End });
+    let Arguments { path, at, by, listing, excerpts, sources, force } = arguments;
     let symbols = &mut sources.symbols()?;
     if let Some(answer) = read_answer(path)? {
         return output::print_answer(&answer, listing.count, listing.json);
     }
-    let pid = as_pid(path).filter(|_| !path.exists());
-    let input = if let Some(pid) = pid { of_process(pid, *force, symbols)? } else { sources.open(path, symbols)? };
-    let (heap, run) = match input {
-        Input::Recording(it) => {
-            (recording::snapshot_at(&it, at, symbols)?.into(), Some((recording::trend(&it, symbols), it)))
-        }
-        Input::Heap(heap) => (heap, None),
-    };
+    let input = sources.open_or_ask(path, *at, *force, symbols)?;
+    let heap = input.at(at.unwrap_or(if by.is_live() { Moment::Peak } else { Moment::End }), symbols)?;
+    if let Some(lack) = heap.lack_of_churn().filter(|_| by.needs_churn()) {
+        bail!("{lack}");
+    }
+    let run = input.recording().map(|it| (it, recording::trend(it, symbols)));
+    let pid = as_process(path).filter(|_| run.is_none());
     symbols.symbolizer.check()?;
-    let run = run.as_ref().map(|(trend, recording)| (recording, trend));
+    let run = run.as_ref().map(|(recording, trend)| (*recording, trend));
     let whole_life = match &heap {
         Heap::Snapshot(snapshot) if pid.is_some() => Some(snapshot.verdict()),
         _ => None,
@@ -115,7 +113,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         pid.zip(whole_life)
             .map(|(pid, verdict)| output::print(whole_life_summary(pid, &verdict, listing)))
             .transpose()?;
-        return output::print(summary(&heap, run, *by, listing));
+        return output::print(summary(&heap, run, *by, listing, excerpts));
     }
     let recording = run.map(|(recording, trend)| {
         let answers = recording::answers(recording);
@@ -140,23 +138,17 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .or(whole_life.as_ref())
         .filter(|it| it.outcome != Outcome::TooEarly)
         .map(|it| &it.suspects);
-    let sites = listing.json(&ranked(listing.group(heap.all_sites()), *by));
-    let resident = run.map_or(heap.resident(), |(_, trend)| trend.verdict.resident.as_ref());
-    let live_bytes = heap.live_bytes() as i64;
+    let sites = listing.json(&listing.ranked(&heap, *by));
+    let (resident, live_bytes) = (resident(&heap, run), heap.live_bytes() as i64);
+    let seconds = run.zip(heap.snapshot()).map(|((recording, _), snapshot)| recording.time_of(snapshot).as_secs_f64());
     output::print_json(
         "heaptally-top",
-        json!({ "recording": recording, "suspects": suspects, "live_bytes": live_bytes, "resident": resident, "sites": sites }),
+        json!({ "recording": recording, "suspects": suspects, "seconds": seconds, "live_bytes": live_bytes, "resident": resident, "sites": sites }),
     )
 }
 
-#[cfg(target_os = "linux")]
-fn of_process(pid: u32, force: bool, symbols: &mut Store) -> Result<Input> {
-    Ok(Input::Heap(crate::process::by_pid(pid, force, symbols)?.snapshot(symbols)?.into()))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn of_process(pid: u32, _: bool, _: &mut Store) -> Result<Input> {
-    anyhow::bail!("there is no file {pid}, and a process can be asked only on Linux")
+fn resident<'a>(heap: &'a Heap, run: Option<(&Recording, &'a Trend)>) -> Option<&'a Resident> {
+    run.map_or(heap.snapshot().and_then(Snapshot::resident), |(_, trend)| trend.verdict.resident.as_ref())
 }
 
 fn whole_life_summary(pid: u32, verdict: &Verdict, listing: &Listing) -> String {
@@ -174,7 +166,13 @@ fn whole_life_summary(pid: u32, verdict: &Verdict, listing: &Listing) -> String 
     format!("{out}\n")
 }
 
-pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing: &Listing) -> String {
+pub fn summary(
+    heap: &Heap,
+    run: Option<(&Recording, &Trend)>,
+    by: Rank,
+    listing: &Listing,
+    excerpts: &Excerpts,
+) -> String {
     let (out, mut when) = (&mut Lines::default(), String::new());
     let answers = run.map(|(recording, _)| recording::answers(recording)).unwrap_or_default();
     if let Some((recording, trend)) = run {
@@ -185,6 +183,11 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
         for suspect in trend.verdict.suspects.iter().take(listing.count) {
             writeln!(out, "  {suspect}");
             recording::holder_of(&answers, suspect).inspect(|holder| writeln!(out, "      held by {holder}"));
+            excerpts.around(suspect.site(), 1, recording).inspect(|excerpt| excerpt.write(out));
+        }
+        if let Some(time) = recording::time_of_verdict(recording, trend).filter(|_| !trend.verdict.suspects.is_empty())
+        {
+            writeln!(out, "  Those sizes are from {} into the run", Elapsed(time));
         }
         let has_holders = !answers.is_empty() || recording.scans().next().is_some();
         if cfg!(target_os = "linux") && !has_holders && trend.verdict.suspects.iter().any(|it| !it.is_external()) {
@@ -194,15 +197,14 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
         }
         writeln!(out);
     }
-    let resident = run.map_or(heap.resident(), |(_, trend)| trend.verdict.resident.as_ref());
-    resident.filter(|_| by == Rank::Live).inspect(|resident| writeln!(out, "{resident:#}\n"));
+    resident(heap, run).filter(|_| by == Rank::Live).inspect(|resident| writeln!(out, "{resident:#}\n"));
     if let Heap::Snapshot(snapshot) = heap {
         when += &InC(snapshot).to_string();
         when += if snapshot.is_peak() { " at the peak" } else { "" };
         when.extend(run.map(|(recording, _)| format!(", {} into the run", Elapsed(recording.time_of(snapshot)))));
     }
-    let sites = ranked(listing.group(heap.all_sites()), by);
-    if by == Rank::Live {
+    let sites = listing.ranked(heap, by);
+    if by.is_live() {
         writeln!(out, "{} live{when}", Bytes(heap.live_bytes() as u64));
         if let Heap::Snapshot(snapshot) = heap {
             if let Some((recording, _)) = run.filter(|_| snapshot.is_peak()) {
@@ -211,16 +213,15 @@ pub fn summary(heap: &Heap, run: Option<(&Recording, &Trend)>, by: Rank, listing
             out.tags(snapshot);
             out.dropped(snapshot.overhead());
         }
-        listing.write(out, &sites, Lines::site);
     } else {
-        let total = heap.allocated_bytes();
-        writeln!(out, "{} allocated in all", Bytes(total));
-        listing.write(out, &sites, |out, site| {
-            let blocks = Count(site.allocated_blocks().value.round() as u64, "block");
-            let about = if site.allocated_blocks().std_error > 0.0 { "~" } else { "" };
-            let bytes = EstimatedBytes(site.allocated_bytes().at_most(total));
-            writeln!(out, "  {bytes} in {about}{blocks}\n      {}", SiteLocation(site));
-        });
+        let until = run.zip(heap.snapshot()).filter(|(_, snapshot)| !snapshot.is_peak());
+        let until =
+            until.map(|((recording, _), it)| format!(", up to {} into the run", Elapsed(recording.time_of(it))));
+        writeln!(out, "{}{}", by.total(heap), until.unwrap_or_default());
+    }
+    listing.write(out, &sites, |out, site| by.write_row(out, site, heap.allocated_bytes()));
+    if !by.is_live() {
+        heap.lack_of_churn().inspect(|lack| writeln!(out, "note: {lack}"));
     }
     // Below a few dozen samples, the lines say little about the small blocks.
     if let Heap::Snapshot(snapshot) = heap

@@ -13,7 +13,7 @@ use heaptally::export::recording::Recording;
 
 use crate::output::note;
 use crate::process::ask_owners;
-use crate::recording;
+use crate::recording::{self, is_alive};
 use crate::symbols::{self, Store};
 
 const LEAST_REST: Duration = Duration::from_millis(100);
@@ -64,10 +64,6 @@ impl Watcher {
         drop(self.0);
         let _ = self.1.join();
     }
-}
-
-fn is_alive(recording: &Recording) -> bool {
-    !recording.has_exited() && recording.is_running() != Some(false)
 }
 
 impl Watched {

@@ -1,55 +1,71 @@
-//! All of a report's stacks as one tree, which its views share.
+//! All of a report's stacks as one tree, which its views and moments share.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use heaptally::export::{Profile, Sample};
-use heaptally::{Frame, FrameKind};
+use heaptally::{Frame, FrameKind, Site};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
-/// Once the tree has this many nodes, small stacks add only their own line. A browser could not show many more.
+use crate::line::Line;
+
+/// Once the tree has this many nodes or frames, small stacks add only their own line. A browser could not show many more.
 const MAX_NODES: usize = 250_000;
-/// A stack that has this share of a view's bytes is not small.
-const LARGE_SHARE: f64 = 0.0005;
+const MAX_FRAMES: usize = 15_000;
+
+/// How much of a stack goes into the tree.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Whole,
+    /// All of it while there is room, and then the callers that the tree has already, and its line.
+    IfRoom,
+    Line,
+    /// Not even its line.
+    Nothing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    User,
+    /// In the executable, and with no source that tells whose it is.
+    Executable,
+    Library,
+    Runtime,
+    Label,
+}
 
 #[derive(Default)]
 pub struct Tree {
     /// Each frame's short name, place and full name, with its kind.
-    frames: IndexMap<[String; 3], &'static str>,
+    frames: IndexMap<[String; 3], Kind>,
     /// Each node's parent and frame. Node `n` is at position `n - 1`, since node 0 is the root.
     nodes: IndexSet<(u32, u32), FixedState>,
     /// The position in `frames` of each frame of code.
     code_frames: HashMap<Frame, u32, FixedState>,
-    /// The innermost node by the hash of a stack, since the views have mostly the same stacks.
-    paths: HashMap<u64, u32, FixedState>,
-}
-
-/// A frame's short name and its place, as a table of lines shows them too.
-pub fn name_and_place(frame: &Frame) -> (String, String) {
-    let line = frame.line().map(|line| format!(":{line}")).unwrap_or_default();
-    let place = frame.short_file().map(|file| format!("{file}{line}")).unwrap_or_default();
-    (frame.short_function().unwrap_or_else(|| frame.to_string()), place)
 }
 
 impl Tree {
-    fn frame(&mut self, name: String, place: String, full: &str, kind: &'static str) -> u32 {
-        self.frames.insert_full([name, place, full.to_owned()], kind).0 as u32
+    fn label(&mut self, parent: u32, [name, what, full]: [&str; 3]) -> u32 {
+        let frame = self.frames.insert_full([name, what, full].map(str::to_owned), Kind::Label).0;
+        self.child(parent, frame as u32)
     }
 
     fn code_frame(&mut self, frame: &Frame) -> u32 {
         if let Some(&known) = self.code_frames.get(frame) {
             return known;
         }
+        let is_shared = frame.module().is_some_and(|path| path.ends_with(".so") || path.contains(".so."));
+        let is_packaged =
+            |file: &str| file.ends_with(".rs") || file.ends_with(".go") || file.starts_with("/usr/include/");
         let kind = match frame.kind() {
-            FrameKind::User => "user",
-            FrameKind::Library => "library",
-            _ => "runtime",
+            FrameKind::User => Kind::User,
+            FrameKind::Library if is_shared || frame.file().is_some_and(is_packaged) => Kind::Library,
+            FrameKind::Library => Kind::Executable,
+            _ => Kind::Runtime,
         };
-        let (name, place) = name_and_place(frame);
-        let position = self.frame(name, place, frame.function().unwrap_or_default(), kind);
+        let Line { name, place } = Line::of_frame(frame);
+        let position =
+            self.frames.insert_full([name, place, frame.function().unwrap_or_default().into()], kind).0 as u32;
         self.code_frames.insert(frame.clone(), position);
         position
     }
@@ -58,54 +74,48 @@ impl Tree {
         self.nodes.insert_full((parent, frame)).0 as u32 + 1
     }
 
-    /// Adds a profile's stacks. Returns each one's innermost node and its `bytes`, in turn.
-    pub fn add(&mut self, profile: &Profile, bytes: impl Fn(&Sample) -> f64) -> Vec<u64> {
-        let mut samples = Vec::from_iter(profile.samples().iter().map(|it| (it, bytes(it))).filter(|it| it.1 >= 0.5));
-        // Large stacks come first. Those of about one size go in the order of their memory, which is far faster.
-        samples.sort_by_cached_key(|&(it, bytes)| (Reverse((bytes as u64).checked_ilog2()), it.frames().as_ptr()));
-        let large = LARGE_SHARE * samples.iter().map(|(_, bytes)| bytes).sum::<f64>();
-        let mut sizes: IndexMap<u32, u64, FixedState> = IndexMap::default();
-        for (sample, bytes) in samples {
-            let tag = sample.tag().map(|tag| self.frame(tag.into(), "tag".into(), "", "label"));
-            let root = tag.map_or(0, |tag| self.child(0, tag));
-            let (key, is_large) = (FixedState::default().hash_one((root, sample.frames())), bytes >= large);
-            let known = self.paths.get(&key).copied().filter(|_| !is_large);
-            let mut node = known.unwrap_or_else(|| self.path(root, sample.frames(), is_large));
-            self.paths.insert(key, node);
-            if let Some(tensor) = sample.tensor() {
-                let frame = self.frame(tensor.name().into(), "tensor".into(), &tensor.to_string(), "label");
-                node = self.child(node, frame);
-            }
-            let sum = sizes.entry(node).or_default();
-            *sum = sum.saturating_add(bytes.round() as u64);
+    /// Adds a site's stack, between its tag and its tensor. Returns the innermost node.
+    pub fn add(&mut self, site: &Site, tag: Option<&str>, detail: Detail) -> u32 {
+        let mut node = tag.map_or(0, |tag| self.label(0, [tag, "tag", ""]));
+        let has_room = self.nodes.len() < MAX_NODES && self.frames.len() < MAX_FRAMES;
+        let mut frames = site.frames().iter().rev().peekable();
+        while let Some(frame) = frames.peek() {
+            node = match detail {
+                Detail::Whole | Detail::IfRoom if has_room || detail == Detail::Whole => {
+                    let frame = self.code_frame(frame);
+                    self.child(node, frame)
+                }
+                Detail::IfRoom => {
+                    match self.code_frames.get(frame).and_then(|&it| self.nodes.get_index_of(&(node, it))) {
+                        Some(position) => position as u32 + 1,
+                        None => break,
+                    }
+                }
+                _ => break,
+            };
+            frames.next();
         }
-        sizes.into_iter().flat_map(|(node, bytes)| [node.into(), bytes]).collect()
-    }
-
-    /// Adds one stack below `node`, and returns its innermost node.
-    fn path(&mut self, mut node: u32, frames: &[Frame], is_large: bool) -> u32 {
-        let may_grow = is_large || self.nodes.len() < MAX_NODES;
-        for (index, frame) in frames.iter().enumerate().rev() {
-            let frame = self.code_frame(frame);
-            if may_grow {
-                node = self.child(node, frame);
-            } else if let Some(position) = self.nodes.get_index_of(&(node, frame)) {
-                node = position as u32 + 1;
-            } else {
-                let first = |kind| frames.iter().position(|frame| frame.kind() == kind);
-                let line = first(FrameKind::User).or_else(|| first(FrameKind::Library)).unwrap_or(0);
-                let gap = self.frame("…".into(), "calls left out".into(), "", "label");
-                let line = (line <= index).then(|| self.code_frame(&frames[line]));
-                return [gap].into_iter().chain(line).fold(node, |parent, frame| self.child(parent, frame));
-            }
+        if frames.next().is_some() {
+            node = self.label(node, ["…", "calls left out", ""]);
+            let line = site.headline().filter(|_| detail != Detail::Nothing).map(|line| self.code_frame(line));
+            node = line.map_or(node, |line| self.child(node, line));
         }
-        node
+        site.tensors().first().map_or(node, |tensor| self.label(node, [tensor.name(), "tensor", &tensor.to_string()]))
     }
 
     /// A parent is written as how far back it is, which is mostly 1.
     pub fn into_json(self) -> Value {
+        // Without the user's Rust or Go, as in a profile from C++ or a build with no lines, the executable is the user's.
+        let knows_user = self.frames.values().any(|&kind| kind == Kind::User);
+        let name_of = |kind: Kind| match kind {
+            Kind::User => "user",
+            Kind::Executable if !knows_user => "user",
+            Kind::Executable | Kind::Library => "library",
+            Kind::Runtime => "runtime",
+            Kind::Label => "label",
+        };
         let nodes = self.nodes.iter().zip(1..).flat_map(|(&(parent, frame), node)| [node - parent, frame]);
-        let frames = self.frames.iter().map(|([name, place, full], kind)| json!([name, place, full, kind]));
+        let frames = self.frames.iter().map(|([name, place, full], &kind)| json!([name, place, full, name_of(kind)]));
         json!({ "frames": frames.collect::<Value>(), "nodes": nodes.collect::<Vec<u32>>() })
     }
 }

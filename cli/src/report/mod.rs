@@ -2,7 +2,9 @@
 
 mod data;
 mod flame;
+mod measures;
 mod tables;
+mod verdict;
 
 use std::path::PathBuf;
 
@@ -11,15 +13,21 @@ use clap::Args;
 use serde_json::Value;
 
 use crate::input::{Input, Sources};
-use crate::output;
+use crate::source::Excerpts;
+use crate::{output, progress};
 
 const PAGE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/style.css");
-const CODE: [&str; 5] = [
+const CODE: &[&str] = &[
     include_str!("page/elements.js"),
-    include_str!("page/charts.js"),
+    include_str!("page/state.js"),
+    include_str!("page/measures.js"),
+    include_str!("page/chart.js"),
     include_str!("page/tree.js"),
     include_str!("page/flame.js"),
+    include_str!("page/lines.js"),
+    include_str!("page/owners.js"),
+    include_str!("page/verdict.js"),
     include_str!("page/main.js"),
 ];
 
@@ -31,18 +39,21 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE", default_value = "heaptally-report.html")]
     out: PathBuf,
     #[command(flatten)]
+    excerpts: Excerpts,
+    #[command(flatten)]
     sources: Sources,
 }
 
-pub fn run(Arguments { path, out, sources }: &Arguments) -> Result<()> {
+pub fn run(Arguments { path, out, excerpts, sources }: &Arguments) -> Result<()> {
     let symbols = &mut sources.symbols()?;
     let data = match sources.open(path, symbols)? {
-        Input::Recording(recording) => data::of_recording(&recording, symbols)?,
+        Input::Recording(recording) => data::of_recording(&recording, excerpts, symbols)?,
         Input::Heap(heap) => data::of_heap(&path.file_name().unwrap_or_default().to_string_lossy(), &heap),
     };
     symbols.symbolizer.check()?;
     output::write_file(out, path, page(&data).as_bytes())?;
     if out != "-" {
+        progress::finish();
         output::note(format_args!("wrote {}", out.display()));
     }
     Ok(())

@@ -4,11 +4,8 @@ use std::collections::HashMap;
 
 use heaptally::export::Profile;
 use heaptally::text::{ByteChange, Bytes, Elapsed, EstimatedBytes, MemberName};
-use heaptally::{Buffer, DeviceTotal, Histogram, Part, Resident, Site, ThreadStats};
+use heaptally::{Buffer, DeviceTotal, Histogram, Part, Resident, ThreadStats};
 use serde_json::{Value, json};
-
-use super::flame::name_and_place;
-use crate::top::{self, Rank};
 
 const MAX_ROWS: usize = 200;
 
@@ -17,29 +14,11 @@ type Row = (f64, Vec<String>);
 
 /// Columns after the first `text_columns` hold figures. `None` if there is no row.
 fn table(title: &str, columns: &[&str], text_columns: usize, mut rows: Vec<Row>) -> Option<Value> {
+    rows.iter_mut().flat_map(|row| &mut row.1).filter(|cell| cell.is_empty()).for_each(|cell| cell.push('–'));
     rows.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
     let hidden = rows.split_off(rows.len().min(MAX_ROWS)).len();
     (!rows.is_empty())
         .then(|| json!({ "title": title, "columns": columns, "text": text_columns, "rows": rows, "hidden": hidden }))
-}
-
-pub fn lines(sites: &[Site], by: Rank, whole: u64) -> Option<Value> {
-    let row = |site: &Site| {
-        let (name, place) = site.headline().map_or_else(|| ("no stack".into(), String::new()), name_and_place);
-        let (bytes, blocks) = match by {
-            Rank::Live => (site.live_bytes(), site.live_blocks()),
-            Rank::Allocated => (site.allocated_bytes(), site.allocated_blocks()),
-        };
-        let bytes = bytes.at_most(whole);
-        let blocks = format!("{}{:.0}", if blocks.std_error > 0.0 { "~" } else { "" }, blocks.value);
-        (bytes.value, vec![name, place, EstimatedBytes(bytes).to_string(), blocks])
-    };
-    table(
-        "Lines",
-        &["Function", "Line", "Bytes", "Blocks"],
-        2,
-        top::ranked(Site::by_line(sites), by).iter().map(row).collect(),
-    )
 }
 
 /// Labelled buffers, by name and device.
@@ -69,7 +48,7 @@ pub fn tensors<'a>(title: &str, buffers: impl Iterator<Item = &'a Buffer>) -> Op
 pub fn devices<'a>(totals: impl Iterator<Item = &'a DeviceTotal>) -> Option<Value> {
     let row = |total: &DeviceTotal| {
         let place = if total.external { "outside the heap" } else { "on the heap" };
-        let peak = total.peak_bytes.map(|peak| Bytes(peak).to_string()).unwrap_or_default();
+        let peak = total.peak_bytes.map_or(format!("at least {}", Bytes(total.bytes)), |it| Bytes(it).to_string());
         let cells =
             vec![total.device.clone(), place.into(), Bytes(total.bytes).to_string(), total.buffers.to_string(), peak];
         (total.bytes as f64, cells)

@@ -9,12 +9,16 @@ mod common;
 #[cfg(target_os = "linux")]
 mod control;
 mod damage;
+mod explore;
 #[cfg(target_os = "linux")]
 mod harm;
 mod programs;
 mod recorder;
 mod report;
 mod sizes;
+mod story;
+#[cfg(target_os = "linux")]
+mod watch;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -31,12 +35,16 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         control::CASES,
         damage::CASES,
+        explore::CASES,
         #[cfg(target_os = "linux")]
         harm::CASES,
         programs::CASES,
         recorder::CASES,
         report::CASES,
         sizes::CASES,
+        story::CASES,
+        #[cfg(target_os = "linux")]
+        watch::CASES,
     ];
     common::main(&groups, &[common::Setting::PLAIN])
 }

@@ -1,15 +1,19 @@
 //! The HTML report, in a real browser.
 
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::common::{Case, HOSTILE, browse, output};
+use crate::common::project::scratch;
+use crate::common::{Case, HOSTILE, browse, fixtures, output};
 use crate::programs::line;
-use crate::{cases, heaptally, record};
+use crate::{cases, heaptally, record, story};
 
 pub const CASES: &[Case] = cases![
     chromium_zooms_searches_and_changes_view => needs("Chromium and Node.js"),
+    a_run_is_explored_by_mouse_and_by_keyboard => needs("Chromium and Node.js"),
+    the_programs_own_code_is_known_in_profiles_from_elsewhere => needs("Chromium, Node.js and Go"),
 ];
 
 fn drive(input: &Path, page: &Path) -> Value {
@@ -26,7 +30,7 @@ fn drive(input: &Path, page: &Path) -> Value {
     );
     let text = |name: &str| seen[name].as_str().unwrap();
     assert!(
-        text("zoomed").starts_with("Zoomed to ") && text("tip").contains("% of all") && text("reset") == text("start"),
+        text("zoomed").contains("Zoomed to ") && text("tip").contains("% of all") && text("reset") == text("start"),
         "{seen}"
     );
     assert!(text("matched").starts_with("Matched 512.0 MiB, 98.") && seen["repainted"] == true, "{seen}");
@@ -45,7 +49,7 @@ fn chromium_zooms_searches_and_changes_view() {
     for (view, note, matched) in [
         ("At end", "as the program exited", "0 B"),
         ("Growth", "What grew", "0 B"),
-        ("All allocations", "Every byte", "512.0 MiB"),
+        ("All allocations", "allocated in all", "512.0 MiB"),
     ] {
         let [status, found] = ["status", "matched"].map(|it| seen["views"][view][it].as_str().unwrap());
         assert!(status.contains(note) && found.starts_with(&format!("Matched {matched}")), "{view}: {status}; {found}");
@@ -55,4 +59,39 @@ fn chromium_zooms_searches_and_changes_view() {
     let profile = folder.join("heap.pb.gz");
     output(&mut heaptally("export -f pprof -o", &[&profile, &folder])).ok();
     assert_eq!(drive(&profile, &folder.join("profile.html"))["curves"], 0);
+}
+
+/// Screenshots of each step go into the folder that `SCREENSHOTS` names, if it is set.
+fn a_run_is_explored_by_mouse_and_by_keyboard() {
+    let folder = story::record("explore", true);
+    let page = folder.with_file_name("page.html");
+    output(&mut heaptally("report -o", &[&page, &folder])).ok();
+    let places = Value::from_iter(["leak", "spike", "peak", "on the GPU"].map(|marker| (marker, story::place(marker))));
+    let mut node = Command::new("node");
+    node.arg(fixtures().join("readers/explore.js")).arg(page).arg(places.to_string());
+    output(node.args(std::env::var_os("SCREENSHOTS"))).ok();
+}
+
+fn the_programs_own_code_is_known_in_profiles_from_elsewhere() {
+    let (folder, mut go) = (scratch("foreign-profiles"), Command::new("go"));
+    let (profile, page) = (folder.join("go.pb.gz"), folder.join("page.html"));
+    go.arg("run").arg(fixtures().join("readers/heap.go")).arg("binary");
+    assert!(go.stdout(std::fs::File::create(&profile).unwrap()).status().unwrap().success());
+    output(&mut heaptally("report -o", &[&page, &profile])).ok();
+    assert_eq!(browse(&page, "hoard")["ownCode"], json!(["all", "main.main", "main.hoard"]));
+
+    // A recording whose binary is gone has no lines, and its executable's frames are then the user's.
+    let mut snapshot = Vec::new();
+    let _kept = crate::block!(1 << 20);
+    heaptally::snapshot().write_json(&mut snapshot, heaptally::export::Symbols::Later).unwrap();
+    let own_path = std::env::current_exe().unwrap();
+    std::fs::write(&profile, String::from_utf8(snapshot).unwrap().replace(own_path.to_str().unwrap(), "/gone/app"))
+        .unwrap();
+    output(&mut heaptally("report -o", &[&page, &profile])).ok();
+    let names = browse(&page, "app")["ownCode"].take();
+    assert!(
+        names.as_array().unwrap()[1..].iter().all(|name| name.as_str().unwrap().starts_with("app+0x"))
+            && names[2].is_string(),
+        "{names}"
+    );
 }

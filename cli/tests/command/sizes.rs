@@ -82,13 +82,15 @@ fn a_page_of_very_many_stacks_is_cut_short_and_keeps_their_bytes_and_line() {
     let page = output(&mut crate::heaptally("report -o -", &[&file])).ok().stdout;
     let data = &page[page.find("application/json").unwrap()..];
     let data: Value = serde_json::from_str(data.split_once('>').unwrap().1.split_once("</").unwrap().0).unwrap();
+    let data = &data["heap"];
     let numbers =
         |list: &Value| Vec::from_iter(list.as_array().unwrap().iter().map(|it| it.as_u64().unwrap() as usize));
     let (nodes, place) = (numbers(&data["tree"]["nodes"]), format!("sizes.rs:{DEAD_LINE}"));
     let is_line = |node: &usize| data["tree"]["frames"][nodes[2 * node - 1]][1].as_str().unwrap().ends_with(&place);
     let outwards = |node| std::iter::successors(Some(node), |&it| Some(it - nodes[2 * it - 2]).filter(|&it| it > 0));
-    let sizes = numbers(&data["views"][1]["sizes"]);
-    let bytes: usize = sizes.chunks(2).filter(|it| outwards(it[0]).any(|node| is_line(&node))).map(|it| it[1]).sum();
+    let (sizes, leaves) = (numbers(&data["views"][0]["sizes"]), numbers(&data["leaves"]));
+    let bytes: usize =
+        sizes.chunks(2).filter(|it| outwards(leaves[2 * it[0]]).any(|node| is_line(&node))).map(|it| it[1]).sum();
     assert_eq!(bytes, 30_000 << 16);
     assert!((250_000..320_000).contains(&(nodes.len() / 2)), "{} nodes", nodes.len() / 2);
 }

@@ -1,4 +1,4 @@
-// Builds the page's elements. Text only ever becomes a text node, never markup.
+// Builds the page's elements and formats its figures. Text only ever becomes a text node, never markup.
 
 /** @param {string} id */
 function byId(id) {
@@ -28,11 +28,57 @@ function button(classes, text, action) {
   return made;
 }
 
-/** @param {number} count */
-function bytes(count) {
+/**
+ * Text with names and paths in it, which may wrap after their separators and so need not wrap within a word.
+ * @param {string} text
+ */
+function breakable(text) {
+  const made = document.createDocumentFragment();
+  text.split(/(?<=::|[<(_\\]|\/(?!\/)|\.(?=\D))/).forEach((piece, index) => made.append(...(index ? [element("wbr", "")] : []), piece));
+  return made;
+}
+
+/**
+ * A sentence with code between backticks.
+ * @param {string} text
+ */
+function withCode(text) {
+  return text.split("`").map((piece, index) => (index % 2 ? element("code", "", breakable(piece)) : breakable(piece)));
+}
+
+/** @param {string} text */
+function capitalised(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+// These print as the library does, since the page has its text too.
+
+/** @param {number} size */
+function bytes(size) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-  const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, count)) / 10));
-  return `${(count / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
+  const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, size)) / 10));
+  return `${(size / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
+}
+
+/** @param {number} value */
+function count(value) {
+  return value.toFixed(0);
+}
+
+/** @param {number} ms */
+function duration(ms) {
+  /** @type {[number, string][]} */
+  const units = [[864e5, "d"], [36e5, "h"], [6e4, "min"], [1e3, "s"], [1, "ms"]];
+  const [size, unit] = units.find(([size]) => ms >= size) ?? (ms ? [1e-3, "µs"] : [1, "s"]);
+  return `${Number((ms / size).toFixed(ms / size < 100 ? 1 : 0))}${unit}`;
+}
+
+/**
+ * @param {number} change
+ * @param {(value: number) => string} format
+ */
+function signed(change, format) {
+  return (change < 0 ? "-" : "+") + format(Math.abs(change));
 }
 
 /**
@@ -60,54 +106,45 @@ function showTip(pointer, lines) {
 }
 
 /**
- * A table that shows its first rows, and the rest on request.
+ * A table that shows its first rows, and the rest on request. On a narrow screen each row becomes a card.
  * @param {Table} table
- * @param {(cells: string[]) => void} [pick] Called when the first cell of a row is clicked.
  */
-function tableOf(table, pick) {
+function tableOf(table) {
   const FIRST_ROWS = 8;
   const kind = (/** @type {number} */ column) => (column < table.text ? "text" : "");
-  const rows = table.rows.map(([size, texts], index) => {
-    const cells = texts.map((text, column) => element("td", kind(column), text));
+  const cellOf = (/** @type {string | Node} */ content, /** @type {number} */ column) => {
+    const cell = element("td", kind(column), typeof content === "string" && kind(column) ? breakable(content) : content);
+    cell.dataset.title = table.columns[column];
+    return cell;
+  };
+  const rowOf = (/** @type {Table["rows"][0]} */ [size, contents]) => {
+    const cells = contents.map(cellOf);
     cells[table.text].className = "sized";
     cells[table.text].style.setProperty("--share", percent(size, table.rows[0][0]));
-    if (pick) cells[0].replaceChildren(button("link", texts[0], () => pick(texts)));
-    return Object.assign(element("tr", "", ...cells), { hidden: index >= FIRST_ROWS });
-  });
+    return element("tr", "", ...cells);
+  };
   const head = element("tr", "", ...table.columns.map((name, column) => element("th", kind(column), name)));
-  const made = element("div", "table", element("table", "", element("thead", "", head), element("tbody", "", ...rows)));
-  if (rows.length > FIRST_ROWS) {
-    const more = button("link more", `Show ${rows.length - FIRST_ROWS} more`, () => {
-      rows.forEach((row) => (row.hidden = false));
+  const body = element("tbody", "", ...table.rows.slice(0, FIRST_ROWS).map(rowOf));
+  const foot = table.total ? [element("tfoot", "", element("tr", "", ...table.total.map(cellOf)))] : [];
+  const made = element("div", "table", element("table", "", element("thead", "", head), body, ...foot));
+  if (table.rows.length > FIRST_ROWS) {
+    const more = button("link more", `Show ${table.rows.length - FIRST_ROWS} more`, () => {
+      body.append(...table.rows.slice(FIRST_ROWS).map(rowOf));
       more.replaceWith(element("p", "quiet more", table.hidden ? `And ${table.hidden} smaller ones.` : ""));
+      Object.assign(/** @type {HTMLElement} */ (body.children[FIRST_ROWS]), { tabIndex: -1 }).focus();
     });
     made.append(more);
   }
   return made;
 }
 
-/**
- * An owner, and under it what it keeps alive. Those rows are made when it is first opened.
- * @param {Retained} row
- * @param {number} whole The bytes of a full bar.
- * @param {number} levels How many levels of the largest rows start open.
- * @returns {HTMLElement}
- */
-function retainedOf(row, whole, levels) {
-  const blocks = element("span", "quiet", ` in ${row.blocks.toLocaleString("en")} block${row.blocks === 1 ? "" : "s"}`);
-  const remarks = (row.remarks ?? []).map((remark) => `; ${remark}`).join("");
-  const parts = [element("b", "", bytes(row.bytes)), element("code", "", row.text, blocks, remarks)];
-  const line = element(row.children.length ? "summary" : "p", "retained", ...parts);
-  line.style.setProperty("--share", percent(row.bytes, whole));
-  if (!row.children.length) return line;
-  const [below, made] = [element("div", "below"), element("details", "", line)];
-  const fill = () => {
-    if (below.isConnected || below.hasChildNodes()) return;
-    below.append(...row.children.map((child) => retainedOf(child, whole, child.bytes > whole / 10 ? levels - 1 : 0)));
-    if (row.mostly) below.append(element("p", "stack quiet below", `Largest part: ${row.mostly}`));
-    made.append(below);
-  };
-  made.addEventListener("toggle", fill);
-  if (made.toggleAttribute("open", levels > 0)) fill();
-  return made;
+/** @param {Bins} histogram */
+function binsOf({ unit, bins }) {
+  const most = Math.max(...bins.map(([, size]) => size));
+  const cells = bins.flatMap(([label, size]) => {
+    const bar = element("div", "");
+    bar.style.setProperty("--share", percent(size, most));
+    return [element("span", "quiet", label), bar, element("span", "", unit === "bytes" ? bytes(size) : count(size))];
+  });
+  return element("div", "bins", ...cells);
 }

@@ -1,35 +1,58 @@
-// The call tree of one view, in flat arrays. A parent's number is below its children's, and node 0 is the root.
+// The call tree without the frames that are hidden, in flat arrays. A parent's number is below its children's, and node 0
+// is the root.
+
+const { frames: allFrames, nodes: allNodes } = page.heap.tree;
+const NODES = allNodes.length / 2 + 1;
+
+/**
+ * Whether each frame is shown.
+ * @param {string} innermost The last kind of frame to show.
+ */
+function shownFrames(innermost) {
+  const kinds = ["label", "user", "library", "runtime"];
+  return allFrames.map((frame) => kinds.indexOf(frame[3]) <= kinds.indexOf(innermost));
+}
+
+/**
+ * Which frames and which leaves a search finds. It does not look in hidden frames.
+ * @param {string} query
+ * @param {boolean[]} shown
+ */
+function search(query, shown) {
+  if (query.startsWith(AT)) {
+    const keys = new Set(query.slice(AT.length).split(AND).map((key) => key.trim()));
+    const isFound = lines.map((line) => keys.has(line.key));
+    return {
+      frames: allFrames.map(([name, place]) => keys.has(place) || keys.has(name)),
+      leaves: Uint8Array.from({ length: LEAVES }, (_, leaf) => Number(isFound[leaves[2 * leaf + 1]])),
+    };
+  }
+  const wanted = query.trim().toLowerCase();
+  // `a.rs:4` is not `a.rs:41`.
+  const isIn = (/** @type {string} */ part) => (/:\d+$/.test(wanted) ? part.endsWith(wanted) : part.includes(wanted));
+  const frames = allFrames.map((frame, index) => shown[index] && wanted !== "" && frame.slice(0, 3).some((part) => isIn(part.toLowerCase())));
+  const isUnder = new Uint8Array(NODES).fill(Number(wanted === ""), 0, 1);
+  for (let node = 1; node < NODES; node++) isUnder[node] = isUnder[node - allNodes[2 * node - 2]] | Number(frames[allNodes[2 * node - 1]]);
+  return { frames, leaves: Uint8Array.from({ length: LEAVES }, (_, leaf) => isUnder[leaves[2 * leaf]]) };
+}
 
 class Tree {
-  /**
-   * @param {Stacks} stacks
-   * @param {number[]} sizes
-   * @param {(frame: Frame) => boolean} isShown A frame that is not gives its callees to its caller.
-   */
-  constructor(stacks, sizes, isShown) {
-    const all = stacks.nodes.length / 2 + 1;
-    const parentOf = (/** @type {number} */ node) => node - stacks.nodes[2 * node - 2];
-    const totals = new Float64Array(all);
-    for (let index = 0; index < sizes.length; index += 2) totals[sizes[index]] += sizes[index + 1];
-    for (let node = all - 1; node > 0; node--) totals[parentOf(node)] += totals[node];
-
-    this.frames = stacks.frames;
-    this.parent = new Int32Array(all);
-    this.frame = new Int32Array(all);
-    this.total = new Float64Array(all);
-    this.firstChild = new Int32Array(all);
-    this.nextSibling = new Int32Array(all);
+  /** @param {string} innermost The last kind of frame to show. A hidden frame gives its callees to its caller. */
+  constructor(innermost) {
+    this.parent = new Int32Array(NODES);
+    this.frame = new Int32Array(NODES);
+    this.firstChild = new Int32Array(NODES);
+    this.nextSibling = new Int32Array(NODES);
     this.count = 1;
-    this.total[0] = totals[0];
 
-    const shown = stacks.frames.map(isShown);
-    const merged = new Int32Array(all);
+    const shown = shownFrames(innermost);
+    const merged = new Int32Array(NODES);
     /** @type {Map<number, number>} */
     const known = new Map();
-    for (let node = 1; node < all; node++) {
-      const [parent, frame] = [merged[parentOf(node)], stacks.nodes[2 * node - 1]];
+    for (let node = 1; node < NODES; node++) {
+      const [parent, frame] = [merged[node - allNodes[2 * node - 2]], allNodes[2 * node - 1]];
       merged[node] = parent;
-      if (totals[node] === 0 || !shown[frame]) continue;
+      if (!shown[frame]) continue;
       // Most nodes are an only child, and need no entry in the map.
       const [first, key] = [this.firstChild[parent], parent * shown.length + frame];
       let child = first && this.frame[first] === frame ? first : known.get(key);
@@ -39,22 +62,44 @@ class Tree {
         [this.parent[child], this.frame[child]] = [parent, frame];
         [this.nextSibling[child], this.firstChild[parent]] = [first, child];
       }
-      this.total[child] += totals[node];
       merged[node] = child;
     }
+    this.nodeOfLeaf = Int32Array.from({ length: LEAVES }, (_, leaf) => merged[leaves[2 * leaf]]);
   }
 
   /**
-   * The children of at least `least` bytes, largest first.
+   * The sum under each node.
+   * @param {Float64Array} values By leaf.
+   */
+  totals(values) {
+    const totals = new Float64Array(this.count);
+    for (let leaf = 0; leaf < LEAVES; leaf++) totals[this.nodeOfLeaf[leaf]] += values[leaf];
+    for (let node = this.count - 1; node > 0; node--) totals[this.parent[node]] += totals[node];
+    return totals;
+  }
+
+  /**
+   * Whether each leaf is under a node.
+   * @param {number} top
+   */
+  leavesUnder(top) {
+    const isUnder = new Uint8Array(this.count).fill(1, top, top + 1);
+    for (let node = top + 1; node < this.count; node++) isUnder[node] = isUnder[this.parent[node]];
+    return this.nodeOfLeaf.map((node) => isUnder[node]);
+  }
+
+  /**
+   * The children that have at least `least`, largest first.
    * @param {number} node
+   * @param {Float64Array} totals
    * @param {number} least
    */
-  children(node, least) {
+  children(node, totals, least) {
     const children = [];
     for (let child = this.firstChild[node]; child; child = this.nextSibling[child]) {
-      if (this.total[child] >= least) children.push(child);
+      if (totals[child] >= least) children.push(child);
     }
-    return children.sort((a, b) => this.total[b] - this.total[a]);
+    return children.sort((a, b) => totals[b] - totals[a]);
   }
 
   /**
@@ -62,23 +107,6 @@ class Tree {
    * @returns {Frame}
    */
   describe(node) {
-    return node ? this.frames[this.frame[node]] : ["all", "", "", "runtime"];
-  }
-
-  /**
-   * Which frames have `text` in them, and for each node how many of its bytes are under such a frame.
-   * @param {string} text
-   */
-  search(text) {
-    const wanted = text.toLowerCase();
-    // `a.rs:4` is not `a.rs:41`.
-    const isIn = (/** @type {string} */ part) => (/:\d+$/.test(wanted) ? part.endsWith(wanted) : part.includes(wanted));
-    const frames = this.frames.map((frame) => wanted !== "" && frame.slice(0, 3).some((part) => isIn(part.toLowerCase())));
-    const sizes = new Float64Array(this.count);
-    for (let node = this.count - 1; node > 0; node--) {
-      if (frames[this.frame[node]]) sizes[node] = this.total[node];
-      sizes[this.parent[node]] += sizes[node];
-    }
-    return { frames, sizes };
+    return node ? allFrames[this.frame[node]] : ["all", "", "", "runtime"];
   }
 }
