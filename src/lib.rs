@@ -79,6 +79,8 @@ mod guides {
     struct Formats;
     #[doc = include_str!("../docs/production.md")]
     struct Production;
+    #[doc = include_str!("../docs/explore.md")]
+    struct Exploring;
     #[doc = include_str!("../docs/resident.md")]
     struct ResidentMemory;
     #[doc = include_str!("../docs/malloc.md")]

@@ -29,12 +29,15 @@ function button(classes, text, action) {
 }
 
 /**
- * Text with names and paths in it, which may wrap after their separators and so need not wrap within a word.
+ * Text that wraps well: names and paths after their separators and not within a word, and sizes and dates not at all.
  * @param {string} text
  */
 function breakable(text) {
+  const pieces = (/** @type {string} */ words) =>
+    words.split(/(?<=::|\w[<(/\\]|\)\.)/).flatMap((piece, index) => (index ? [element("wbr", ""), piece] : [piece]));
+  const parts = text.split(/(\d[\d.]* (?:[KMGTPE]i)?B\b(?:\/s)?|\d{4}-\d\d-\d\dT[\d:]+Z)/);
   const made = document.createDocumentFragment();
-  text.split(/(?<=::|[<(_\\]|\/(?!\/)|\.(?=\D))/).forEach((piece, index) => made.append(...(index ? [element("wbr", "")] : []), piece));
+  made.append(...parts.flatMap((part, index) => (index % 2 ? [element("span", "whole", part)] : pieces(part))));
   return made;
 }
 

@@ -73,7 +73,7 @@ function fillPage() {
   const section = (/** @type {string} */ title, /** @type {Node} */ body) => element("section", "", element("h2", "", title), body);
   document.title = `${page.title} · heaptally`;
   byId("title").append(breakable(page.title));
-  byId("subtitle").textContent = page.subtitle;
+  byId("subtitle").append(breakable(page.subtitle));
   byId("facts").append(...page.facts.map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value))));
   showVerdict();
   [byId("series").hidden, byId("owners").hidden] = [!chart, !scans.length];

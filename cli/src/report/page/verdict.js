@@ -23,7 +23,7 @@ function suspectOf({ rate, about, name, place, lines: keys, heap, type, held, ho
   /** @type {[string, (Node | string)[]][]} */
   const facts = [
     ["Grows", [...(what ? [code(what), ", "] : []), heap ? `in the ${heap}` : "outside the heap"]],
-    ["Held", [size + (ms === undefined ? "" : `, ${duration(ms)} into the run`) + others]],
+    ["Held", [breakable(size + (ms === undefined ? "" : `, ${duration(ms)} into the run`) + others)]],
     ["Allocated at", [element("b", "", breakable(name)), " ", target ? link(code(place || "its stacks"), target, "flame") : code(place), ...(callee ? [", in ", code(callee)] : [])]],
     ["Held by", owner ? [link(code(owner), { owner }, "owner")] : [element("span", "quiet", ...withCode(cure))]],
   ];
