@@ -13,7 +13,7 @@ use allocator_api2::boxed::Box;
 
 use super::amount::{Amount, AtomicSums, Sum};
 use super::arena::Arena;
-use super::link::Link;
+use super::link::{self, Link};
 
 /// Sizes are put in classes by their power of two. The last class takes all from 256 GiB on.
 const CLASSES: usize = 40;
@@ -97,6 +97,7 @@ impl ChurnCounters {
 
     #[cold]
     fn add_regrowth(&self) -> Option<&'static Regrowth> {
+        link::charge(size_of::<Regrowth>())?;
         let ends = [const { (AtomicSums::new(), AtomicU64::new(0)) }; CLASSES];
         self.regrowth.publish(Box::try_new_in(Regrowth { reallocs: AtomicSums::new(), ends }, Arena).ok()?)
     }

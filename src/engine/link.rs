@@ -1,12 +1,22 @@
 //! A pointer to a value in the arena that is never freed, which threads follow without a lock.
 
 use std::ptr;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use allocator_api2::boxed::Box;
 
 use super::arena::Arena;
+
+/// The most that stacks and their counters may take. Further stacks are not told apart.
+const MAX_BYTES: usize = 256 << 20;
+
+static BYTES_USED: AtomicUsize = AtomicUsize::new(0);
+
+/// Accounts for a value that is about to be made, unless there is no room for it.
+pub(super) fn charge(bytes: usize) -> Option<()> {
+    (BYTES_USED.load(Relaxed) + bytes <= MAX_BYTES).then(|| _ = BYTES_USED.fetch_add(bytes, Relaxed))
+}
 
 pub(super) struct Link<T>(AtomicPtr<T>);
 

@@ -5,7 +5,7 @@
 //! readers need no lock, and there is no table to rebuild.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use allocator_api2::boxed::Box;
 use allocator_api2::vec::Vec;
@@ -14,15 +14,11 @@ use super::amount::{Amount, AtomicSums};
 use super::arena::Arena;
 use super::churn::ChurnCounters;
 use super::counts::Source;
-use super::link::Link;
-
-/// When stacks take up this much, further ones share [`UNKNOWN`].
-const MAX_BYTES: usize = 256 << 20;
+use super::link::{self, Link};
 
 const ROOT_BITS: u32 = 10;
 
 static ROOTS: [Link<StackNode>; 1 << ROOT_BITS] = [const { Link::new() }; 1 << ROOT_BITS];
-static BYTES_USED: AtomicUsize = AtomicUsize::new(0);
 
 /// Stands in for the stacks that there was no room for, by source.
 pub(super) static UNKNOWN: [StackNode; 2] = [const { StackNode::new(0) }; 2];
@@ -125,11 +121,7 @@ pub(super) fn intern(addresses: &[u64], offsets: &[u16]) -> Option<&'static Stac
 /// that was first.
 #[cold]
 fn publish(link: &Link<StackNode>, hash: u64, addresses: &[u64], offsets: &[u16]) -> Option<&'static StackNode> {
-    let size = size_of::<StackNode>() + size_of_val(addresses) + size_of_val(offsets);
-    if BYTES_USED.load(Relaxed) + size > MAX_BYTES {
-        return None;
-    }
-    BYTES_USED.fetch_add(size, Relaxed);
+    link::charge(size_of::<StackNode>() + size_of_val(addresses) + size_of_val(offsets))?;
     let mut node = Box::try_new_in(StackNode::new(hash), Arena).ok()?;
     (node.addresses, node.offsets) = (copy_to_arena(addresses)?, copy_to_arena(offsets)?);
     link.publish(node)

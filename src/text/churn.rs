@@ -1,6 +1,7 @@
 //! What to try against a site's churn.
 
 use super::{Bytes, Escaped};
+use crate::engine::sampler::LARGE;
 use crate::engine::{Source, guarded};
 use crate::model::Site;
 use crate::symbols::{Frame, with_slashes};
@@ -56,6 +57,13 @@ impl Site {
         let Some(size) = self.usual_size() else {
             return "the buffer grows step by step, so reserve its size first, as `with_capacity` does".to_owned();
         };
+        // Large blocks are always tracked, so they may be all that was seen of a line whose buffers are mostly small.
+        if size >= LARGE as u64 {
+            let size = Bytes(size);
+            return format!(
+                "its large buffers usually grow to {size}, so reserve each one's size first, as `with_capacity` does"
+            );
+        }
         // A `Vec` within another type, such as a `PathBuf`, is not the user's to make.
         let files = ["alloc/src/vec/", "alloc/src/string", "/vec_deque/"];
         let callee = self.stack.callee().and_then(Frame::file).map(with_slashes).unwrap_or_default();

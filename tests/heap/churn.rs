@@ -130,6 +130,13 @@ fn advice_fits_the_pattern() {
         assert!(advice(marker).contains(words), "{marker}: {}", advice(marker));
     }
     assert_eq!(advice("kept"), "");
+    set_sampling(Sampling::Off);
+    [32, 32, 32, 16 << 20].into_iter().for_each(|len| _ = grow(len));
+    assert!(
+        advice("grown").starts_with("its large buffers") && !advice("grown").contains("16777216"),
+        "{}",
+        advice("grown")
+    );
     let types = Site::by_type(snapshot().sites());
     let names = Vec::from_iter(types.iter().filter_map(Site::type_name));
     assert!(names[0].starts_with("Vec") || names[0].starts_with("HashMap"), "{names:?}");

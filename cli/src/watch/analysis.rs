@@ -69,7 +69,10 @@ impl Analyser {
         }
         let analysis = Analysis::of(recording, symbols);
         self.rests_until = Some(Instant::now() + started.elapsed());
-        Some(analysis)
+        // A recorder makes a deleted folder anew, and has no snapshot there for a moment.
+        let is_lasting =
+            || Recording::open(&recording.path).is_ok_and(|now| !now.snapshots.is_empty() || !super::goes_on(&now));
+        (analysis.is_ok() || is_lasting()).then_some(analysis)
     }
 }
 

@@ -1,11 +1,12 @@
 //! The live view's state, and the threads and keys that change it.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use heaptally::control::{Caution, Process};
 use heaptally::export::recording::Recording;
 use heaptally::text::Escaped;
@@ -35,12 +36,14 @@ pub struct App {
     is_asking: bool,
 }
 
+/// The status, and the owners if those were asked for.
+type Answer = (String, Option<String>);
+
 enum Message {
     Terminal(Event),
     Totals(Recording),
     Analysis(Analysis),
-    /// The status, and the owners if those were asked for.
-    Answer(Result<(String, Option<String>)>),
+    Answer(Result<Answer>),
     Failure(anyhow::Error),
 }
 
@@ -57,11 +60,14 @@ impl Workers {
     fn start(&self, work: impl FnOnce(&Sender<Message>, &mut Store) -> Result<()> + Send + 'static) {
         let (messages, sources, pid) = (self.messages.clone(), self.sources.clone(), self.pid);
         thread::spawn(move || {
-            let result = sources.symbols().and_then(|mut symbols| {
+            let result = panic::catch_unwind(AssertUnwindSafe(|| {
+                let symbols = &mut sources.symbols()?;
                 symbols.symbolizer.add_process(pid);
-                work(&messages, &mut symbols)
-            });
-            result.map_err(|error| messages.send(Message::Failure(error)))
+                work(&messages, symbols)
+            }));
+            if let Err(error) = result.unwrap_or_else(|_| Err(anyhow!("a thread of the view panicked"))) {
+                let _ = messages.send(Message::Failure(error));
+            }
         });
     }
 
@@ -109,15 +115,7 @@ pub fn run(recording: Recording, sources: &Sources, caution: Caution, is_stopped
     });
     workers.follow(&recording, |recording, _| Some(Message::Totals(recording)));
     workers.follow(&recording, move |recording, symbols| {
-        let is_lasting = |result: &Result<Analysis>| {
-            result.is_ok() || Recording::open(&recording.path).is_ok_and(|it| !it.snapshots.is_empty())
-        };
-        Some(
-            analyser
-                .if_changed(&recording, symbols)
-                .filter(is_lasting)?
-                .map_or_else(Message::Failure, Message::Analysis),
-        )
+        Some(analyser.if_changed(&recording, symbols)?.map_or_else(Message::Failure, Message::Analysis))
     });
 
     let (analysis, owners, scroll, status, is_asking) = Default::default();
@@ -192,12 +190,7 @@ impl App {
         }
     }
 
-    fn ask(
-        &mut self,
-        workers: &Workers,
-        doing: &str,
-        request: fn(Process, &mut Store) -> Result<(String, Option<String>)>,
-    ) {
+    fn ask(&mut self, workers: &Workers, doing: &str, request: fn(Process, &mut Store) -> Result<Answer>) {
         if !super::goes_on(&self.recording) {
             self.status = "The program has ended, and cannot be asked".into();
         } else if !std::mem::replace(&mut self.is_asking, true) {
@@ -212,7 +205,7 @@ impl App {
         }
     }
 
-    fn take_answer(&mut self, answer: Result<(String, Option<String>)>) {
+    fn take_answer(&mut self, answer: Result<Answer>) {
         let (status, owners) = answer.unwrap_or_else(|error| (format!("Cannot ask the program: {error:#}"), None));
         (self.status, self.is_asking) = (Escaped(&status).to_string(), false);
         if owners.is_some() {

@@ -35,7 +35,7 @@ struct Attached(Recording, Caution);
 impl Drop for Attached {
     fn drop(&mut self) {
         let Self(recording, caution) = self;
-        if Recording::open(&recording.path).is_ok_and(|now| recording::is_alive(&now))
+        if Recording::open(&recording.path).ok().is_none_or(|now| recording::is_alive(&now))
             && let Err(error) = Process::by_recording(recording, *caution).and_then(Process::detach)
         {
             note(format_args!("cannot stop the recording, which `heaptally detach` does: {error}"));
@@ -50,8 +50,10 @@ pub fn run(Arguments { target, sources }: &Arguments) -> Result<()> {
         Some(folder) => (sources.choose(folder, symbols)?, stop_on_signals()?),
         None => {
             let (mut process, is_stopped) = (target.connect(sources, symbols)?, stop_on_signals()?);
-            let recording = Recording::open(process.record(None)?)?;
-            _attached = process.folder().is_none().then(|| Attached(recording.clone(), target.caution()));
+            let is_ours = process.folder().is_none();
+            let recording =
+                Recording::open(process.record(None)?).inspect_err(|_| drop(is_ours.then(|| process.detach())))?;
+            _attached = is_ours.then(|| Attached(recording.clone(), target.caution()));
             (recording, is_stopped)
         }
     };
@@ -63,12 +65,12 @@ pub fn run(Arguments { target, sources }: &Arguments) -> Result<()> {
     }
 }
 
-/// Returns a flag that a signal sets, so that the command can clean up. A second signal ends it at once.
+/// Returns a flag that a signal sets, so that the command can clean up. A second Ctrl-C ends it at once.
 fn stop_on_signals() -> Result<Arc<AtomicBool>> {
     let flag = Arc::default();
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
-        // A terminal that closes may send two hang-ups.
-        if signal != SIGHUP {
+        // `timeout` and a terminal that closes send theirs twice.
+        if matches!(signal, SIGINT | SIGQUIT) {
             signal_hook::flag::register_conditional_default(signal, Arc::clone(&flag))?;
         }
         signal_hook::flag::register(signal, Arc::clone(&flag))?;

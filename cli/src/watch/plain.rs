@@ -21,7 +21,7 @@ pub fn run(mut recording: Recording, symbols: &mut Store, is_stopped: &AtomicBoo
     while !is_stopped.load(Relaxed) {
         // Asking first means that all of an ended process's files are read.
         let goes_on = super::goes_on(&recording);
-        recording = Recording::open(&recording.path)?;
+        recording = Recording::open(&recording.path).unwrap_or(recording);
         output::print(super::totals(&recording))?;
         if let Some(analysis) = analyser.if_changed(&recording, symbols) {
             output::print(lines(&analysis?))?;

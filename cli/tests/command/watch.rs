@@ -168,7 +168,11 @@ fn every_way_out_restores_the_terminal_and_the_process() {
         terminal.wait_for(&["still runs"]);
         assert!(threads() > before);
         match signal {
-            Some(signal) => kill_process(Pid::from_child(&terminal.command.0), signal).unwrap(),
+            // `timeout` sends its signal twice.
+            Some(signal) => (0..1 + usize::from(signal != Signal::INT)).for_each(|_| {
+                kill_process(Pid::from_child(&terminal.command.0), signal).unwrap();
+                std::thread::sleep(Duration::from_millis(2));
+            }),
             None => _ = terminal.press("\x03"),
         }
         terminal.ends_restored();

@@ -117,16 +117,17 @@ impl Judge {
         self.search(guard, snapshot);
     }
 
-    /// As `push`, and leaves the heap's suspects as they are. Finding those is most of the work.
-    pub(crate) fn remember(&mut self, guard: &RecursionGuard, snapshot: &Snapshot) {
+    /// As `push`, and leaves the heap's suspects as they are. Finding those is most of the work. Returns false if
+    /// the snapshot is ignored.
+    pub(crate) fn remember(&mut self, guard: &RecursionGuard, snapshot: &Snapshot) -> bool {
         let (now, schedule) = (self.time(snapshot.time), self.schedule);
         if self.readings > 0 && now <= self.heap.history.now() {
-            return;
+            return false;
         }
         snapshot.resident.as_ref().inspect(|resident| self.parts.describe(snapshot.time, resident));
         let untracked_before = std::mem::replace(&mut self.untracked, untracked(snapshot));
         if schedule != Schedule::Steps && self.heap.history.is_mid_realloc(snapshot, untracked_before) {
-            return;
+            return false;
         }
         self.readings += 1;
         let reading = Reading { time: now, peak: snapshot.stats.peak_bytes_in_use as f64 };
@@ -147,6 +148,7 @@ impl Judge {
             let suspects = self.suspects(guard, findings, snapshot, true);
             (self.external.known, self.external.suspects) = (known, suspects);
         }
+        true
     }
 
     /// Looks for the heap's suspects in the snapshot that was remembered last, unless that is done.

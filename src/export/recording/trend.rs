@@ -66,8 +66,9 @@ impl Recording {
                 while let Some(point) = points.next_if(|point| self.nanos_of(point) <= snapshot.time) {
                     judge.push_total(self.total(point, own));
                 }
-                judge.remember(guard, &snapshot);
-                if snapshot.allocated.len() <= MANY_STACKS {
+                if !judge.remember(guard, &snapshot) {
+                    latest.as_ref().inspect(|before| judge.search(guard, before));
+                } else if snapshot.allocated.len() <= MANY_STACKS {
                     judge.search(guard, &snapshot);
                 }
                 let before = latest.replace(snapshot);
