@@ -26,9 +26,11 @@ impl Site {
                 return Some("the table grows step by step, so make it with `with_capacity`".to_owned());
             }
             let why = match () {
-                () if temporaries >= allocations / 2.0 => "are freed at once",
+                () if temporaries >= allocations / 2.0 => {
+                    format!("{:.0}% of its blocks are freed at once", (100.0 * temporaries / allocations).min(100.0))
+                }
                 () if self.live_blocks().value < allocations / 2.0 && self.mean_lifetime()?.value <= SHORT_LIFE => {
-                    "are short-lived"
+                    "its blocks are short-lived".to_owned()
                 }
                 () => return None,
             };
@@ -41,7 +43,7 @@ impl Site {
                 "Box" => "keep the value on the stack",
                 _ => "allocate once and reuse the block",
             };
-            Some(format!("its blocks {why}, so {cure}"))
+            Some(format!("{why}, so {cure}"))
         })
     }
 
