@@ -4,14 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use heaptally::export::recording::Owners;
+use heaptally::Snapshot;
+use heaptally::export::recording::{Owners, Recording};
 use heaptally::text::{ByteChange, Bytes, Elapsed, Lines};
 use serde_json::json;
 
-use crate::input::{Heap, Input, Sources, read_answer};
+use crate::input::{Heap, Input, Sources, as_process, read_answer};
 use crate::moment::{Moment, MomentParser};
 use crate::output::{self, note};
 use crate::recording;
+use crate::symbols::Store;
 use crate::top::Listing;
 
 #[derive(Args)]
@@ -22,12 +24,12 @@ pub struct Arguments {
     /// of A are compared
     b: Option<PathBuf>,
     /// Which moment of both recordings, or a time such as `90s` [default: peak]
-    #[arg(long, value_name = "MOMENT|TIME", value_parser = MomentParser, requires = "b")]
+    #[arg(long, value_name = "MOMENT|TIME", value_parser = MomentParser)]
     at: Option<Moment>,
     /// Which moment of A [default without B: first]
     #[arg(long, value_name = "MOMENT|TIME", value_parser = MomentParser)]
     from: Option<Moment>,
-    /// Which moment of B, or else the later moment of A [default without B: end]
+    /// Which moment of B, or else the later moment of A [default without B: the last before the program began to exit]
     #[arg(long, value_name = "MOMENT|TIME", value_parser = MomentParser)]
     to: Option<Moment>,
     #[command(flatten)]
@@ -48,18 +50,27 @@ pub fn run(Arguments { a, b, at, from, to, listing, sources, force }: &Arguments
     }
     let (from, to) = match b {
         Some(_) => (from.or(*at), to.or(*at)),
-        None => (from.or(Some(Moment::First)), to.or(Some(Moment::End))),
+        None if at.is_some() => bail!("to compare two moments of one recording, give them with --from and --to"),
+        None => (from.or(Some(Moment::First)), *to),
     };
+    if b.as_ref() == Some(a) && as_process(a).is_some() && from.or(to).is_none() {
+        note(
+            "both sides are of now. To see a change, compare the process with the file of an earlier `heaptally snapshot`",
+        );
+    }
     let first = sources.open_or_ask(a, from, *force, symbols)?;
     let second = b.as_ref().map(|b| sources.open_or_ask(b, to, *force, symbols)).transpose()?;
     if second.is_none() && first.recording().is_none() {
         bail!("{} is of one moment. Give a second one to compare it with, or a recording", a.display());
     }
-    let sides = [(&first, from), (second.as_ref().unwrap_or(&first), to)];
-    let [earlier, later] = sides.map(|(input, moment)| input.at(moment.unwrap_or(Moment::Peak), symbols));
-    let (earlier, later) = (earlier?, later?);
+    let sides = [&first, second.as_ref().unwrap_or(&first)];
+    let earlier = first.at(from.unwrap_or(Moment::Peak), symbols)?;
+    let later = match first.recording().filter(|_| second.is_none() && to.is_none()) {
+        Some(recording) => last_before_shutdown(recording, symbols)?.into(),
+        None => sides[1].at(to.unwrap_or(Moment::Peak), symbols)?,
+    };
     let time = |input: &Input, heap: &Heap| Some(input.recording()?.time_of(heap.snapshot()?));
-    let times = [time(sides[0].0, &earlier), time(sides[1].0, &later)];
+    let times = [time(sides[0], &earlier), time(sides[1], &later)];
     if let (None, [Some(from), Some(to)]) = (&second, times)
         && from == to
     {
@@ -67,6 +78,9 @@ pub fn run(Arguments { a, b, at, from, to, listing, sources, force }: &Arguments
             "the nearest snapshot to both moments is the one at {}. A shorter `run --period` takes more",
             Elapsed(to)
         ));
+    }
+    if second.is_none() && times[0] > times[1] {
+        note("--from is later than --to, so what grew shows as having shrunk");
     }
     let newest_answer = |input: &Input| recording::answers(input.recording()?).pop();
     let owners = second.as_ref().and_then(|second| Some(newest_answer(second)?.diff(&newest_answer(&first)?)));
@@ -88,13 +102,19 @@ pub fn run(Arguments { a, b, at, from, to, listing, sources, force }: &Arguments
         return output::print_json("heaptally-diff", diff);
     }
     let mut out = Lines::default();
-    let [from_time, to_time] = [(times[0], from), (times[1], to)]
+    let [from_time, to_time] = [(times[0], from), (times[1], to.or(from))]
         .map(|(time, asked)| asked.and(time).map(|it| format!(" at {}", Elapsed(it))).unwrap_or_default());
     let (change, before, after) = (ByteChange(after - before), Bytes(before as u64), Bytes(after as u64));
     writeln!(out, "{change} live: from {before}{from_time} to {after}{to_time}");
     listing.write(&mut out, &sites, Lines::changed_site);
     owners.inspect(|owners| writeln!(out, "\nBy owner, in the newest answer of each\n{owners:.*}", listing.count));
     output::print(out)
+}
+
+/// By its end a program has freed what it leaked, which would hide the leak.
+fn last_before_shutdown(recording: &Recording, symbols: &mut Store) -> Result<Snapshot> {
+    let judged = recording.has_exited().then(|| recording::trend(recording, symbols).second_half).flatten();
+    judged.map_or_else(|| Moment::End.of(recording, symbols), |(_, latest)| Ok(latest))
 }
 
 fn of_answers(earlier: &Owners, later: &Owners, listing: &Listing) -> Result<()> {

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 use heaptally::Snapshot;
 use heaptally::export::SymbolStore;
-use heaptally::export::recording::{Reason, Recording, SnapshotFile};
-use heaptally::text::Elapsed;
+use heaptally::export::recording::{Point, Reason, Recording, SnapshotFile};
+use heaptally::text::{Bytes, Elapsed};
 
+use crate::output::note;
 use crate::recording::if_whole;
 use crate::symbols::Store;
 
@@ -76,6 +77,9 @@ impl Moment {
         if self == Self::Peak {
             snapshot = peak_above(recording, snapshot.as_ref(), symbols).or(snapshot);
         }
+        if let (Self::Time(time), Some(snapshot)) = (self, &snapshot) {
+            note_if_unlike(recording, time, snapshot);
+        }
         let kind = only.map(|reason| format!("`{}` ", reason.name())).unwrap_or_default();
         snapshot.with_context(|| format!("{} has no {kind}snapshot that can be read", recording.path.display()))
     }
@@ -96,6 +100,18 @@ fn nearest_first(files: &mut [&SnapshotFile], recording: &Recording, time: Durat
         recording.time_of_file(file).or_else(from_whole_file).map_or(Duration::MAX, |own| own.abs_diff(time))
     });
     Ok(())
+}
+
+/// Warns if the totals show that the nearest snapshot has missed what the heap was like at `time`.
+fn note_if_unlike(recording: &Recording, time: Duration, snapshot: &Snapshot) {
+    let (taken, held) = (recording.time_of(snapshot), snapshot.bytes_in_use());
+    let distance = |point: &&Point| Duration::from_millis(point.ms).abs_diff(time);
+    let nearer =
+        recording.points.iter().min_by_key(distance).filter(|point| 2 * distance(point) < taken.abs_diff(time));
+    if let Some(point) = nearer.filter(|point| point.live.abs_diff(held) > held.max(point.live) / 4) {
+        let (time, then, taken, held) = (Elapsed(time), Bytes(point.live), Elapsed(taken), Bytes(held));
+        note(format_args!("the heap had {then} at {time}, but the nearest snapshot, at {taken}, has {held}"));
+    }
 }
 
 /// The stored peak, unless the `last` snapshot is higher. That happens if a program was killed while it grew.

@@ -12,9 +12,10 @@ pub enum Rank {
     Live,
     /// The bytes allocated until then, freed or not
     Allocated,
-    /// The number of allocations until then
+    /// The number of allocations until then. A `realloc` counts as one
+    #[value(alias = "allocs")]
     Allocations,
-    /// The blocks that their thread freed in its very next call to the allocator
+    /// The blocks that their thread freed or reallocated in its very next call to the allocator
     Temporaries,
     /// The calls to `realloc`
     Reallocs,

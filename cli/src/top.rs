@@ -147,8 +147,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     )
 }
 
+/// The verdict's parts of resident memory, unless the heap is of an earlier moment.
 fn resident<'a>(heap: &'a Heap, run: Option<(&Recording, &'a Trend)>) -> Option<&'a Resident> {
-    run.map_or(heap.snapshot().and_then(Snapshot::resident), |(_, trend)| trend.verdict.resident.as_ref())
+    let is_earlier = |&(recording, trend): &(&Recording, &Trend)| {
+        heap.snapshot().is_some_and(|it| {
+            !it.is_peak() && Some(recording.time_of(it)) < recording::time_of_verdict(recording, trend)
+        })
+    };
+    run.filter(|run| !is_earlier(run))
+        .map_or(heap.snapshot().and_then(Snapshot::resident), |(_, trend)| trend.verdict.resident.as_ref())
 }
 
 fn whole_life_summary(pid: u32, verdict: &Verdict, listing: &Listing) -> String {
@@ -175,8 +182,11 @@ pub fn summary(
 ) -> String {
     let (out, mut when) = (&mut Lines::default(), String::new());
     let answers = run.map(|(recording, _)| recording::answers(recording)).unwrap_or_default();
-    if let Some((recording, trend)) = run {
-        writeln!(out, "{}\n\n{}", recording::headline(recording), trend.verdict);
+    run.inspect(|(recording, _)| writeln!(out, "{}\n", recording::headline(recording)));
+    // Who asks about churn or types gets that list alone.
+    let judged = run.filter(|_| matches!(by, Rank::Live | Rank::Allocated));
+    if let Some((recording, trend)) = judged {
+        writeln!(out, "{}", trend.verdict);
         if !trend.verdict.suspects.is_empty() && trend.verdict.parts.iter().any(|it| it.part != Part::RustHeap) {
             writeln!(out, "The lines that grow:");
         }
@@ -231,9 +241,9 @@ pub fn summary(
     {
         writeln!(out, "  a heap this small has few sampled blocks; `run --sample all` tracks every one");
     }
-    let answer = run.and_then(|(recording, _)| recording::titled_answer(recording, &answers));
+    let answer = judged.and_then(|(recording, _)| recording::titled_answer(recording, &answers));
     for (title, scan) in
-        answer.into_iter().chain(run.iter().flat_map(|(recording, _)| recording::titled_scans(recording)))
+        answer.into_iter().chain(judged.iter().flat_map(|(recording, _)| recording::titled_scans(recording)))
     {
         writeln!(out, "\n{title}\n{scan:.*}", listing.count);
     }

@@ -117,6 +117,8 @@ impl Site {
         let spread = nanos.variance - 2.0 * mean * churn.lives_covariance + mean * mean * blocks.variance;
         let is_lone_sample = blocks.variance > 0.0 && blocks.value.powi(2) < 1.5 * (blocks.variance + blocks.value);
         let error = if is_lone_sample { mean } else { spread.max(0.0).sqrt() / blocks.value };
+        // A rare sample finds the cold path out of the cache, and that time is part of its life.
+        let error = if blocks.variance > 0.0 { error.hypot(mean.min(2e3)) } else { error };
         Some(Estimate { value: mean / 1e9, std_error: error / 1e9 })
     }
 

@@ -70,6 +70,7 @@ impl Site {
         let files = ["alloc/src/vec/", "alloc/src/string", "/vec_deque/"];
         let callee = self.stack.callee().and_then(Frame::file).map(with_slashes).unwrap_or_default();
         let cure = match (if files.iter().any(|file| callee.contains(file)) { container } else { "" }, element) {
+            _ if self.is_inside("format") => format!("`write!` into a `String::with_capacity({size})`"),
             ("String", _) | ("Vec" | "VecDeque", Some("u8")) => {
                 format!("start with `{container}::with_capacity({size})`")
             }

@@ -31,9 +31,9 @@ pub struct Row {
     pub line: Line,
     pub site: Site,
     pub live: Estimate,
-    /// These three are per second. An earlier release's recording lacks the temporaries.
-    pub growth: Estimate,
-    pub allocations: Estimate,
+    /// These three are per second, and take two snapshots. An earlier release's recording lacks the temporaries.
+    pub growth: Option<Estimate>,
+    pub allocations: Option<Estimate>,
     pub temporaries: Option<Estimate>,
     pub is_suspect: bool,
     holder: Option<String>,
@@ -81,8 +81,10 @@ impl Analysis {
         let (mut trend, answers) = (recording::trend(recording, symbols), recording::answers(recording));
         let latest = trend.second_half.take().map_or_else(|| Moment::End.of(recording, symbols), |(_, it)| Ok(it))?;
         let to = recording.time_of(&latest);
-        let earlier =
-            Moment::Time(to.min(recording.duration()).saturating_sub(WINDOW.min(to / 2))).of(recording, symbols)?;
+        let wanted = to.saturating_sub(WINDOW.min(to / 2));
+        let file = recording.snapshots.iter().rfind(|it| recording.time_of_file(it).is_some_and(|time| time <= wanted));
+        let earlier = file.and_then(|file| recording::if_whole(file.load(symbols)));
+        let earlier = earlier.map_or_else(|| Moment::First.of(recording, symbols), Ok)?;
         symbols.symbolizer.check()?;
         let from = recording.time_of(&earlier);
 
@@ -95,9 +97,9 @@ impl Analysis {
             trend.verdict.suspects.iter().map(|it| (it, HashSet::<String>::from_iter(it.parts().iter().map(key)))),
         );
         let rate = |mut change: Estimate| {
-            let per_second = if from < to { 1.0 / (to - from).as_secs_f64() } else { 0.0 };
-            (change.value, change.std_error) = (change.value * per_second, change.std_error * per_second);
-            change
+            let seconds = to.checked_sub(from).filter(|span| !span.is_zero())?.as_secs_f64();
+            (change.value, change.std_error) = (change.value / seconds, change.std_error / seconds);
+            Some(change)
         };
         let row = |site: Site| {
             let line = Line::of(&site);
@@ -111,7 +113,7 @@ impl Analysis {
                 live: site.live_bytes().at_most(latest.bytes_in_use()),
                 growth: rate(changes.get(line.key()).map(Site::live_bytes).unwrap_or_default()),
                 allocations: rate_of(Rank::Allocations),
-                temporaries: latest.has_churn().then(|| rate_of(Rank::Temporaries)),
+                temporaries: rate_of(Rank::Temporaries).filter(|_| latest.has_churn()),
                 is_suspect: suspect.is_some(),
                 holder: suspect.and_then(|suspect| recording::holder_of(&answers, suspect)),
                 line,
@@ -124,12 +126,12 @@ impl Analysis {
 
     pub fn sort(&mut self, order: Order) {
         let figure = |row: &Row| match order {
-            Order::Live => row.live.value,
-            Order::Growth => row.growth.value,
-            Order::Allocations => row.allocations.value,
-            Order::Temporaries => row.temporaries.unwrap_or_default().value,
+            Order::Live => Some(row.live),
+            Order::Growth => row.growth,
+            Order::Allocations => row.allocations,
+            Order::Temporaries => row.temporaries,
         };
-        self.rows.sort_by(|a, b| figure(b).total_cmp(&figure(a)));
+        self.rows.sort_by(|a, b| figure(b).unwrap_or_default().value.total_cmp(&figure(a).unwrap_or_default().value));
     }
 }
 
@@ -140,8 +142,8 @@ impl Row {
         let count = |figure: Estimate| format!("{}{:.0}/s", about(figure), figure.value);
         [
             EstimatedBytes(self.live).to_string(),
-            format!("{}{}/s", about(self.growth), ByteChange(self.growth.value)),
-            count(self.allocations),
+            self.growth.map_or("unknown".into(), |it| format!("{}{}/s", about(it), ByteChange(it.value))),
+            self.allocations.map_or("unknown".into(), count),
             self.temporaries.map_or("unknown".into(), count),
             format!("{} {}", Escaped(&self.line.name), Escaped(&self.line.place)),
         ]

@@ -22,6 +22,9 @@ use crate::process::Target;
 use crate::{progress, recording};
 
 #[derive(Args)]
+#[command(
+    after_help = "A process that is not recording gets a recorder while it is watched. That recording stays in its /tmp."
+)]
 pub struct Arguments {
     #[command(flatten)]
     target: Target,

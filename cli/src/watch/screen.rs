@@ -25,6 +25,13 @@ fn panel<'a>(title: impl Into<Line<'a>>) -> Block<'a> {
     Block::new().borders(Borders::TOP).border_style(Style::new().dim()).title(title.into().not_dim())
 }
 
+/// The text, cut after a whole word if it is too wide, since half of a number would be a wrong one.
+fn fitted(text: &str, width: u16) -> String {
+    let fits = |text: &str| Span::raw(text).width() <= usize::from(width);
+    let shorter = text.rmatch_indices(' ').map(|(end, _)| format!("{} …", &text[..end]));
+    [text.to_owned()].into_iter().chain(shorter).find(|text| fits(text)).unwrap_or_else(|| text.to_owned())
+}
+
 pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     let area = frame.area();
     let charts = if area.height < 22 { 0 } else { 1 + Part::ALL.len() as u16 };
@@ -33,10 +40,11 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     let heights = [Length(2), Length(verdict), Length(charts), Fill(1), Fill(1), Length(status), Length(1)];
     let [head, verdict, charts, lines, details, status, keys] = Layout::vertical(heights).areas(area);
 
-    let headline = Line::from(recording::headline(&app.recording)).bold();
-    frame.render_widget(Paragraph::new(vec![headline, super::totals(&app.recording).into()]), head);
+    let line = |text: &str| Line::from(fitted(text, area.width));
+    let heading = vec![line(&recording::headline(&app.recording)).bold(), line(&super::totals(&app.recording))];
+    frame.render_widget(Paragraph::new(heading), head);
     let colour = if app.analysis.has_growth { Color::Red } else { Color::Reset };
-    frame.render_widget(Paragraph::new(app.analysis.verdict.as_str()).fg(colour), verdict);
+    frame.render_widget(Paragraph::new(Vec::from_iter(app.analysis.verdict.lines().map(line))).fg(colour), verdict);
     let [memory, parts] = Layout::horizontal([Fill(1), Fill((area.width >= WIDE).into())]).spacing(2).areas(charts);
     draw_memory(frame, memory, &app.recording.points);
     draw_parts(frame, parts, &app.recording.points);
@@ -104,11 +112,12 @@ fn draw_lines(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     let heading = |&(order, name, _): &(Order, &str, u16)| {
         Line::from(format!("{}{name}", if order == app.order { "▾" } else { "" })).right_aligned()
     };
+    let room = area.width.saturating_sub(columns.iter().map(|(.., width)| width + 1).sum());
     let rows = app.analysis.rows.iter().map(|row| {
         let cells = row.cells();
         let figures = columns.iter().map(|(order, ..)| Line::from(cells[*order as usize].clone()).right_aligned());
-        let name =
-            Line::from_iter([if row.is_suspect { "grows ".red() } else { Span::default() }, cells[4].clone().into()]);
+        let mark = if row.is_suspect { "[grows] " } else { "" };
+        let name = Line::from_iter([mark.red(), fitted(&cells[4], room.saturating_sub(mark.len() as u16)).into()]);
         Row::new(figures.chain([name]))
     });
     let [from, to] = app.analysis.times.map(Elapsed);

@@ -55,6 +55,17 @@ fn a_time_picks_a_moment_and_two_times_a_change() {
     let words = text(&format!("diff --from first --to {at}"), &folder);
     assert!(words.lines().next().unwrap().matches(" at ").count() == 2, "{words}");
 
+    assert_eq!(
+        top["resident"]
+            .as_array()
+            .map(|parts| parts[0]["bytes"].as_u64() < json("top --json", &[&folder])["resident"][0]["bytes"].as_u64()),
+        Some(true)
+    );
+    let cleaned = crate::record("diff-shutdown", "program_cleans_up", &[("HEAPTALLY_PERIOD", "40ms")]);
+    assert!(largest(&json("diff --json", &[&cleaned])).1 > 4e6);
+    assert!(json("diff --json --to end", &[&cleaned])["net_bytes"].as_i64() < Some(1 << 20));
+
+    fails("diff --at 1s", &folder, "with --from and --to");
     fails("top --at 1h", &folder, "1h is after the end of");
     fails("top --at noon", &folder, "expected a time such as `90s`");
     fails("top --at 1s", &folder.join("peak.json"), "give the recording's folder");

@@ -131,7 +131,9 @@ fn the_view_follows_a_program_through_keys_resizing_and_its_death() {
     assert!(!tcgetattr(&terminal.master).unwrap().local_modes.contains(LocalModes::ECHO));
     let stack_has =
         |screen: &str, text: &str| screen.split_once("Stack ").is_some_and(|(_, stack)| stack.contains(text));
-    terminal.press("g").wait_until(|it| top_row(it).contains("grows serve_a_request") && stack_has(it, &place("leak")));
+    terminal
+        .press("g")
+        .wait_until(|it| top_row(it).contains("[grows] serve_a_request") && stack_has(it, &place("leak")));
     terminal.press("\x1b[B").wait_until(|it| !stack_has(it, &place("leak")));
     terminal.press("t").wait_until(|it| it.contains("▾Temporaries") && it.contains(&place("formats")));
 
@@ -142,10 +144,9 @@ fn the_view_follows_a_program_through_keys_resizing_and_its_death() {
     terminal.press("o").wait_for(&["Owners (Esc closes)", "Sessions.open"]);
 
     let fits = |screen: &str, rows: usize| screen.lines().nth(rows - 1).is_some_and(|last| last.starts_with("q quit"));
-    terminal
-        .press("g")
-        .resize(15, 50)
-        .wait_until(|it| fits(it, 15) && top_row(it).contains("grows serve") && !it.contains("Parts of"));
+    terminal.press("g").resize(15, 50).wait_until(|it| {
+        fits(it, 15) && top_row(it).contains("[grows] serve") && !it.contains("Parts of") && it.contains(" …")
+    });
     for (rows, columns) in [(2, 2), (3, 200), (30, 4)] {
         terminal.resize(rows, columns);
         std::thread::sleep(Duration::from_millis(300));
@@ -206,6 +207,7 @@ fn names_with_escape_codes_stay_text() {
         let terminal = Terminal::start(heaptally("watch", &[folder]));
         terminal.wait_for(&[texts[0], texts[1], r"\u{1b}[2J\u{1b}]0;owned\u{7}\u{9b}31m\n"]);
         assert!(!terminal.raw().contains(['\x07', '\u{9b}']) && !terminal.raw().contains("\x1b]"));
+        assert!(!terminal.screen().replace(r"\u{1b}[2J", "").contains("[2J"), "{}", terminal.screen());
     }
     let plain = crate::common::output(&mut heaptally("watch", &[&folder])).ok().stdout;
     assert!(plain.contains("owned") && !plain.contains(|c: char| c.is_control() && c != '\n'), "{plain}");

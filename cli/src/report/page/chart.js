@@ -86,14 +86,19 @@ class Chart {
   }
 
   /**
-   * The moment that is nearest in time. Among several within a few pixels, as at a narrow spike, the height decides.
+   * The moment that the pointer means. Among several within a few pixels, as at a narrow spike, the pointer's height decides.
+   * Otherwise it is one of the two on either side, and within a spike the one that saw it.
    * @param {MouseEvent} event
    */
   momentAt(event) {
     const { left, top } = this.box.getBoundingClientRect();
-    return cheapest(moments, ({ ms, whole }) => {
-      const [across, up] = [Math.abs(this.x(ms) + left - event.clientX), this.y(whole) + top - event.clientY];
-      return across < 8 ? Math.hypot(across, up) : CHART_HEIGHT + 8 + across;
+    const offset = (/** @type {number} */ ms) => this.x(ms) + left - event.clientX;
+    const live = this.y(this.series.live[cheapest(this.series.ms, (ms) => Math.abs(offset(ms)))]);
+    const next = moments.filter(({ ms }) => offset(ms) < 0).length;
+    return cheapest(moments, ({ ms, whole }, index) => {
+      const across = Math.abs(offset(ms));
+      if (across < 8) return Math.hypot(across, this.y(whole) + top - event.clientY);
+      return index === next || index === next - 1 ? CHART_HEIGHT + 8 + across + 4 * Math.abs(this.y(whole) - live) : Infinity;
     });
   }
 
@@ -108,6 +113,7 @@ class Chart {
   press(event) {
     /** @type {Record<string, number>} */
     const steps = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -5, PageUp: 5, Home: -Infinity, End: Infinity };
+    if (event.key === "Escape") go({ from: -1 });
     if (!(event.key in steps) || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     const moved = (/** @type {number} */ index) => Math.max(0, Math.min(moments.length - 1, index + steps[event.key]));
@@ -141,7 +147,7 @@ class Chart {
       return (this.series.parts ?? []).map(([name, sizes], index) => ({ name, style: `band-${index}`, curve: this.curve(sizes) }));
     }
     const most = lines.map((_, line) => Math.max(...liveByLine.map((sums) => sums[line])));
-    const largest = lines.map((_, line) => line).filter((line) => most[line] > 0).sort((a, b) => most[b] - most[a]).slice(0, MOST_BANDS);
+    const largest = lines.map((_, line) => line).filter((line) => most[line] > moments[PEAK].whole / 500).sort((a, b) => most[b] - most[a]).slice(0, MOST_BANDS);
     // Steady lines go at the bottom, where they do not ride on the others' spikes.
     const usual = (/** @type {number} */ line) => liveByLine.reduce((sum, sums) => sum + sums[line], 0) / most[line];
     return largest.sort((a, b) => usual(b) - usual(a)).map((line, index) => ({
@@ -216,7 +222,7 @@ class Chart {
       const target = search ? stateOfLines([search]) : undefined;
       return element("span", `key ${style}`, target ? link(breakable(name), target, "flame") : name);
     };
-    const others = [...(state.chart === "lines" ? [["area", "Other lines"]] : []), ...(limit ? [["limit", "Limit"]] : [])];
+    const others = [...(state.chart === "lines" ? [["area", "Other or unknown lines"]] : []), ...(limit ? [["limit", "Limit"]] : [])];
     byId("legend").replaceChildren(...[...bands, ...curves].map(key), ...others.map(([style, name]) => element("span", `key ${style}`, name)));
   }
 

@@ -11,7 +11,7 @@ const MOST_ROWS = 300;
  * @property {number} focus The node that is zoomed to.
  * @property {Float64Array} totals
  * @property {{ frames: boolean[], totals: Float64Array } | null} found What the search found, if there is one.
- * @property {(value: number) => string} format
+ * @property {(node: number) => string} figure
  */
 
 /**
@@ -82,8 +82,8 @@ class Flame {
 
   /** @param {number} node */
   share(node) {
-    const { totals, format } = this.picture;
-    return `${format(totals[node])}, ${percent(totals[node], totals[0])} of all`;
+    const { totals, figure } = this.picture;
+    return `${figure(node)}, ${percent(totals[node], totals[0])} of all`;
   }
 
   /** @param {number | undefined} node */
@@ -118,7 +118,7 @@ class Flame {
 
   draw() {
     const { canvas } = this;
-    const { tree, totals, found, format, focus } = this.picture;
+    const { tree, found, figure, focus } = this.picture;
     const width = canvas.clientWidth;
     this.boxes = this.layOut(width);
     const height = ROW * this.boxes.reduce((rows, box) => Math.max(rows, box.row + 1), 1);
@@ -136,7 +136,7 @@ class Flame {
       pen.fillStyle = colours[found && !found.totals[node] ? "passed" : node && found?.frames[tree.frame[node]] ? "match" : kind];
       pen.fillRect(x, row * ROW, Math.max(width - 1, 0.5), ROW - 1);
       if (width < 28) continue;
-      const labels = [[name, format(totals[node]), place], [name, format(totals[node])]].map((parts) => parts.join("   ").trimEnd());
+      const labels = [[name, figure(node), place], [name, figure(node)]].map((parts) => parts.join("   ").trimEnd());
       pen.fillStyle = colours.ink;
       pen.fillText(labels.find((it) => pen.measureText(it).width <= width - 9) ?? shortened(pen, name, width - 9), x + 5, row * ROW + 14);
     }

@@ -16,7 +16,7 @@ function remembering(make) {
 const [treeWith, showOwnersFor] = [remembering((frames) => new Tree(frames)), remembering(showOwners)];
 const foundBy = remembering(() => search(state.search, shownFrames(state.frames)));
 const chart = page.series?.ms.length ? new Chart(page.series) : null;
-const flame = new Flame({ tree: treeWith(state.frames), focus: -1, totals: new Float64Array(1), found: null, format: bytes });
+const flame = new Flame({ tree: treeWith(state.frames), focus: -1, totals: new Float64Array(1), found: null, figure: bytes });
 
 /** @type {[name: string, changes: Partial<State>][]} */
 const tabs = [[page.series ? "At peak" : "Live", { view: "live", at: PEAK, from: -1 }]];
@@ -50,7 +50,8 @@ function showStacks() {
   const [isUnder, isSearch] = [tree.leavesUnder(focus), state.search.trim() !== ""];
   const { table, total, text } = linesTable(figures, figures.values.map((value, leaf) => value * isUnder[leaf] * found.leaves[leaf]));
   const matches = isSearch ? { frames: found.frames, totals: tree.totals(shown.map((value, leaf) => value * found.leaves[leaf])) } : null;
-  flame.show({ tree, focus, totals, found: matches, format: figures.format });
+  const estimated = tree.totals(shown.map((value, leaf) => value * figures.errors[leaves[2 * leaf + 1]]));
+  flame.show({ tree, focus, totals, found: matches, figure: (node) => (estimated[node] ? "~" : "") + figures.format(totals[node]) });
   byId("lines").replaceChildren(table);
 
   const zoomed = focus ? `. Zoomed to ${tree.describe(focus)[0]}: ${flame.share(focus)}` : state.zoom ? ". The frame that was zoomed to has nothing here" : "";

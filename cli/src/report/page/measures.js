@@ -31,20 +31,14 @@ function figuresOf(measures) {
 }
 
 /**
- * By chance, samples can add up to more than the exact total. The lines that are estimates are then scaled down to fit.
+ * By chance, a line's samples can add up to more than the exact total. It is then scaled down to that, as `top` does.
  * @param {Measure[]} measures
  */
 function fittedFiguresOf(measures) {
-  const figures = figuresOf(measures);
-  const { values, blocks, errors } = figures;
-  const sums = sumsByLine(values);
-  const sumOf = (/** @type {boolean} */ estimated) => sums.reduce((sum, own, line) => sum + (errors[line] > 0 === estimated ? own : 0), 0);
-  const scale = ((measures.at(-1)?.whole ?? Infinity) - sumOf(false)) / sumOf(true);
-  if (scale > 0 && scale < 1) {
-    for (let leaf = 0; leaf < LEAVES; leaf++) values[leaf] *= errors[leaves[2 * leaf + 1]] ? scale : 1;
-    errors.forEach((error, line) => error && ([errors[line], blocks[line]] = [error * scale, blocks[line] * scale]));
-  }
-  return figures;
+  const [{ values, blocks, errors }, whole] = [figuresOf(measures), measures.at(-1)?.whole ?? Infinity];
+  const scales = sumsByLine(values).map((sum, line) => (errors[line] && sum > whole ? whole / sum : 1));
+  const scaled = (/** @type {number} */ figure, /** @type {number} */ line) => figure * scales[line];
+  return { values: values.map((value, leaf) => scaled(value, leaves[2 * leaf + 1])), blocks: blocks.map(scaled), errors: errors.map(scaled) };
 }
 
 /** The live bytes of each line, at each moment. */
@@ -65,7 +59,7 @@ function currentFigures() {
   const view = views.find((view) => view.id === state.view);
   if (view) {
     const format = view.id === "allocated" || view.id === "external" ? bytes : count;
-    const meaning = view.id === "temporaries" ? ". A temporary is freed in its thread's very next call to the allocator" : "";
+    const meaning = view.id === "temporaries" ? ". A temporary is freed or reallocated in its thread's very next call to the allocator" : "";
     return { ...fittedFiguresOf([view]), format, note: view.note + meaning };
   }
   const later = moments[state.at];
@@ -95,7 +89,7 @@ function stateOfLines(keys, ms, viewId) {
   const known = keys.flatMap((key) => lineByKey.get(key) ?? []);
   const held = (/** @type {Float64Array} */ sums) => known.reduce((sum, line) => sum + sums[line], 0);
   const has = (/** @type {View} */ view) => view.lines.some((line, index) => index % 3 === 0 && known.includes(line));
-  const at = [...(ms === undefined ? [] : [momentNear(ms)]), cheapest(liveByLine, (sums) => -held(sums))].find((it) => held(liveByLine[it]) > 0);
+  const at = [...(ms === undefined ? [] : [momentNear(ms)]), cheapest(liveByLine, (sums, index) => -held(sums) - Number(index === PEAK))].find((it) => held(liveByLine[it]) > 0);
   const view = views.find((view) => (viewId ? view.id === viewId : at === undefined) && has(view));
   const search = AT + known.map((line) => lines[line].key).join(AND);
   return view || at !== undefined ? { view: view?.id ?? "live", at: at ?? PEAK, from: -1, zoom: 0, frames: "library", search } : undefined;

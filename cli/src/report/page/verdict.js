@@ -18,7 +18,7 @@ function suspectOf({ rate, about, name, place, lines: keys, heap, type, held, ho
   const external = views.find((view) => view.id === "external");
   const sums = heap ? liveByLine[momentNear(ms ?? 0)] : sumsByLine(figuresOf(external ? [external] : []).values);
   const inAll = keys.reduce((sum, key) => sum + (sums[lineByKey.get(key) ?? -1] ?? 0), 0);
-  const others = inAll > 1.02 * held ? `; ${bytes(inAll)} with the ${keys.length > 1 ? "lines'" : "line's"} other stacks` : "";
+  const others = inAll > held && bytes(inAll) !== bytes(held) ? `; ${bytes(inAll)} with the ${keys.length > 1 ? "lines'" : "line's"} other stacks` : "";
   const cure = heap && !scans.length ? "Not recorded. `heaptally run --owners` asks for it" : "Not known";
   /** @type {[string, (Node | string)[]][]} */
   const facts = [
