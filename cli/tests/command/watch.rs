@@ -200,6 +200,8 @@ fn names_with_escape_codes_stay_text() {
         let text = keys.iter().fold(fs::read_to_string(&file).unwrap(), |text, key| {
             text.replace(key, &format!("{key}{}", escaped.trim_matches('"')))
         });
+        // A function's short name is its end.
+        let text = text.replace("\",\"file\":", &format!("{}\",\"file\":", escaped.trim_matches('"')));
         fs::write(folder.join(file.file_name().unwrap()), text).unwrap();
     }
     let (_process, running) = story::start("watch-escapes-live");
