@@ -1,7 +1,7 @@
 //! Reads many snapshots in turn. Large files are parsed ahead on other threads.
 
 use std::io;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 
 use super::read::{SnapshotFile, read_if_present, unreadable};
@@ -17,8 +17,13 @@ const MAX_PARSERS: usize = 2;
 
 type Read<T> = io::Result<Option<T>>;
 
-fn parse(file: &SnapshotFile) -> Read<Parsed> {
-    guarded(|guard| read_if_present(guard, &file.path, None, &mut Parsed::from_json))
+fn parse(guard: &RecursionGuard, file: &SnapshotFile) -> Read<Parsed> {
+    read_if_present(guard, &file.path, None, &mut Parsed::from_json)
+}
+
+/// The body of a parser's thread. It ends early if the reader is gone.
+fn parse_ahead<'a>(mut files: impl Iterator<Item = &'a SnapshotFile>, sender: &SyncSender<Read<Parsed>>) {
+    guarded(|guard| files.all(|file| sender.send(parse(guard, file)).is_ok()));
 }
 
 /// Calls `take` with each file, and with what [`SnapshotFile::load`] would give.
@@ -34,9 +39,7 @@ pub(super) fn load_in_turn(
     thread::scope(|scope| {
         let start = |first: usize| {
             let (sender, receiver) = sync_channel(0);
-            let work = move || {
-                guarded(|_| files.iter().skip(first).step_by(count).all(|file| sender.send(parse(file)).is_ok()))
-            };
+            let work = move || parse_ahead(files.iter().skip(first).step_by(count), &sender);
             // If the thread cannot start, its channel is closed, and its files are parsed below.
             drop(thread::Builder::new().spawn_scoped(scope, work));
             receiver
@@ -45,7 +48,7 @@ pub(super) fn load_in_turn(
         for (index, file) in files.iter().enumerate() {
             let ahead = index.checked_rem(count).and_then(|parser| parsers[parser].recv().ok());
             let finish = |parsed: Parsed| parsed.into_snapshot(guard, symbols).map_err(unreadable(&file.path));
-            take(file, ahead.unwrap_or_else(|| parse(file)).and_then(|parsed| parsed.map(finish).transpose()));
+            take(file, ahead.unwrap_or_else(|| parse(guard, file)).and_then(|parsed| parsed.map(finish).transpose()));
         }
     });
 }
