@@ -32,9 +32,11 @@ pub(super) struct Row {
     pub(super) remarks: Vec<String>,
     /// The lines that allocated it, largest first, as `FILE:LINE`.
     #[cfg_attr(feature = "json", serde(default, skip_serializing_if = "Vec::is_empty"))]
+    #[cfg_attr(not(feature = "json"), allow(dead_code))]
     pub(super) places: Vec<String>,
     /// What it has in common with other rows: a type without its arguments, or a task's function.
     #[cfg_attr(feature = "json", serde(default, skip_serializing_if = "Option::is_none"))]
+    #[cfg_attr(not(feature = "json"), allow(dead_code))]
     pub(super) group: Option<String>,
     /// Whether it is printed however small it is.
     #[cfg_attr(feature = "json", serde(skip))]
