@@ -105,3 +105,15 @@ fn main() {
     let project = Project::new("twins", "[profile.dev.package.twins]\nopt-level = 3\ncodegen-units = 1");
     assert_eq!(output(&mut project.write("src/main.rs", SOURCE).cargo("run")).ok().stdout, "freed");
 }
+
+/// A linker leaves a page between two segments now and then by chance, and always with a large page size.
+#[test]
+#[cfg(target_os = "linux")]
+fn gaps_between_segments_keep_the_line_after_an_early_allocation() {
+    let project = Project::new("gaps", "");
+    let early = r#"#[unsafe(link_section = ".init_array.00101")] #[used] static EARLY: extern "C" fn() = early;
+        extern "C" fn early() { drop(std::hint::black_box(vec![1_u8; 1 << 20])); }"#;
+    project.write("src/main.rs", &format!("{MAIN} heaptally::install!(); {early}"));
+    output(&mut project.cargo("rustc -- -C link-arg=-Wl,-z,max-page-size=0x200000")).ok();
+    check(&project, &mut Command::new(Project::target().join("debug/gaps")), "main (src/main.rs:3)");
+}

@@ -213,11 +213,42 @@ pub(crate) unsafe fn module_tag(start: usize) -> u64 {
 /// glibc's `_dl_find_object`, or null.
 static FIND_OBJECT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
+/// The link map and the first page of the program, and of the loader. The kernel maps those two, and may leave gaps between
+/// their segments. `_dl_find_object` then gives the start of a segment, and not of the module.
+static KERNEL_MAPPED: [[AtomicUsize; 2]; 2] = [const { [const { AtomicUsize::new(0) }; 2] }; 2];
+
+/// `struct dl_find_object` on x86-64 and AArch64.
+#[repr(C)]
+#[derive(Default)]
+struct Found {
+    flags: u64,
+    start: usize,
+    end: usize,
+    link_map: usize,
+    eh_frame_hdr: usize,
+    reserved: [u64; 7],
+}
+
+/// # Safety
+/// `function` is `_dl_find_object`.
+unsafe fn find_object(function: *mut c_void, address: usize) -> Option<Found> {
+    type FindObject = unsafe extern "C" fn(usize, *mut Found) -> c_int;
+    let mut found = Found::default();
+    // SAFETY: the function has this type. It accepts any address, and writes only to `found`.
+    (unsafe { mem::transmute::<*mut c_void, FindObject>(function)(address, &mut found) } == 0).then_some(found)
+}
+
 /// Looks for the lock-free module search of glibc 2.35 and later.
 pub(crate) fn look_for_dl_find_object() {
-    if let Some(function) = optional_function(c"_dl_find_object") {
-        FIND_OBJECT.store(function.as_ptr(), Ordering::Relaxed);
+    let Some(function) = optional_function(c"_dl_find_object") else { return };
+    for (key, [link_map, start]) in [libc::AT_PHDR, libc::AT_BASE].into_iter().zip(&KERNEL_MAPPED) {
+        // SAFETY: `getauxval` only returns a number, which here is an address in the module's first segment.
+        if let Some(found) = unsafe { find_object(function.as_ptr(), libc::getauxval(key) as usize) } {
+            link_map.store(found.link_map, Ordering::Relaxed);
+            start.store(found.start, Ordering::Relaxed);
+        }
     }
+    FIND_OBJECT.store(function.as_ptr(), Ordering::Release);
 }
 
 /// The addresses of a module's first page and of its `.eh_frame_hdr` section.
@@ -231,27 +262,13 @@ pub(crate) struct LoadedModule {
 /// Without `_dl_find_object` this takes the loader's lock, so call it with no
 /// lock of ours held.
 pub(crate) fn find_module(address: usize) -> Option<LoadedModule> {
-    /// `struct dl_find_object` on x86-64 and AArch64.
-    #[repr(C)]
-    #[derive(Default)]
-    struct Found {
-        flags: u64,
-        start: usize,
-        end: usize,
-        link_map: usize,
-        eh_frame_hdr: usize,
-        reserved: [u64; 7],
-    }
-    type FindObject = unsafe extern "C" fn(usize, *mut Found) -> c_int;
-
-    let function = FIND_OBJECT.load(Ordering::Relaxed);
+    let function = FIND_OBJECT.load(Ordering::Acquire);
     if !function.is_null() {
-        let mut found = Found::default();
-        // SAFETY: the pointer came from `dlsym` for a function of this type,
-        // which accepts any address and writes only to `found`.
-        let failed = unsafe { mem::transmute::<*mut c_void, FindObject>(function)(address, &mut found) } != 0;
-        let module = LoadedModule { start: found.start / PAGE * PAGE, eh_frame_hdr: found.eh_frame_hdr };
-        return (!failed && found.eh_frame_hdr != 0).then_some(module);
+        // SAFETY: the pointer came from `dlsym` for that name.
+        let found = unsafe { find_object(function, address) }.filter(|found| found.eh_frame_hdr != 0)?;
+        let known = KERNEL_MAPPED.iter().find(|[link_map, _]| link_map.load(Ordering::Relaxed) == found.link_map);
+        let start = known.map_or(found.start, |[_, start]| start.load(Ordering::Relaxed));
+        return Some(LoadedModule { start: start / PAGE * PAGE, eh_frame_hdr: found.eh_frame_hdr });
     }
     let mut module = None;
     if SEARCHERS.fetch_add(1, Ordering::Acquire) & FORKING != 0 {
