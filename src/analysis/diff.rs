@@ -1,12 +1,13 @@
 //! The change between two snapshots.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
 use super::sites::{SiteSums, by_operation};
-use crate::engine::{Amount, Churn, RecursionGuard, guarded};
+use crate::capture::AllocationMark;
+use crate::engine::{Churn, RecursionGuard, guarded};
 use crate::model::{Buffer, Site, Snapshot};
 
 /// What changed from one [`Snapshot`] to a later one.
@@ -78,19 +79,13 @@ impl Snapshot {
             Diff { net_bytes, elapsed: Duration::from_nanos(self.time.abs_diff(earlier.time)), sites, buffers }
         })
     }
+}
 
-    /// The sites that have allocated since an `earlier` snapshot of this process, with how much.
-    pub(crate) fn allocated_since(&self, guard: &RecursionGuard, earlier: &Self) -> Vec<Site> {
-        let before: HashMap<&[u64], Amount> =
-            earlier.allocated.iter().map(|(it, amount)| (it.addresses, *amount)).collect();
-        let mut sums = SiteSums::new(guard);
-        for (stack, amount) in &self.allocated {
-            let mut change = before.get(stack.addresses).copied().unwrap_or_default().cancelled();
-            change += *amount;
-            if change.blocks.value >= 0.5 {
-                sums.add_allocated(stack, change, true);
-            }
-        }
+impl AllocationMark {
+    /// The sites that have allocated since the mark, with how much.
+    pub(crate) fn sites_since(&self, guard: &RecursionGuard) -> Vec<Site> {
+        let (mut sums, stacks) = (SiteSums::new(guard), self.stacks_since(guard));
+        stacks.iter().for_each(|(stack, amount)| sums.add_allocated(stack, *amount, true));
         sums.finish()
     }
 }

@@ -15,5 +15,5 @@ mod snapshot;
 mod stack_totals;
 mod tags;
 
-pub(crate) use {buffers::*, external::*, labels::*, tags::*};
+pub(crate) use {buffers::*, external::*, labels::*, stack_totals::AllocationMark, tags::*};
 pub use {counters::*, fragmentation::*, resident::*, snapshot::*};

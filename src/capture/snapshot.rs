@@ -14,7 +14,7 @@ use crate::{allocator, sys};
 ///
 /// See [`Snapshot`] for an example.
 pub fn snapshot() -> Snapshot {
-    guarded(|guard| snapshot_of(guard, &|_| true))
+    guarded(|guard| of_now(guard, &|_| true, DeadStacks::Whole))
 }
 
 /// The heap as it stood at or near its peak, since the start or the last
@@ -33,17 +33,17 @@ pub fn snapshot() -> Snapshot {
 /// # }
 /// ```
 pub fn peak_snapshot() -> Option<Snapshot> {
-    guarded(|guard| peak_snapshot_of(guard, &|_| true))
+    guarded(|guard| of_peak(guard, &|_| true, DeadStacks::Whole))
 }
 
-/// A snapshot that holds only the `wanted` blocks.
+/// A snapshot that holds only the `wanted` blocks and their stacks.
 pub(crate) fn snapshot_of(guard: &RecursionGuard, wanted: Wanted<'_>) -> Snapshot {
-    of_now(guard, wanted, DeadStacks::Whole)
+    of_now(guard, wanted, DeadStacks::LeftOut)
 }
 
-/// A peak snapshot that holds only the `wanted` blocks.
+/// A peak snapshot that holds only the `wanted` blocks and their stacks.
 pub(crate) fn peak_snapshot_of(guard: &RecursionGuard, wanted: Wanted<'_>) -> Option<Snapshot> {
-    of_peak(guard, wanted, DeadStacks::Whole)
+    of_peak(guard, wanted, DeadStacks::LeftOut)
 }
 
 /// A snapshot for the recorder. It folds dead stacks, so that their number hardly adds to its size.

@@ -1,5 +1,6 @@
 //! Reads what each stack has ever allocated, and what became of its blocks.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,9 +8,10 @@ use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::buffers::Converter;
-use crate::engine::{self, Amount, Churn, Source, StackNode};
+use crate::engine::{self, Amount, Churn, RecursionGuard, Source, StackNode};
 use crate::model::sort_by_number;
 use crate::symbols::Stack;
+use crate::sys;
 
 /// With [`DeadStacks::Folded`], this many stacks with no live block stay whole, and the rest become at most as many.
 const MAX_DEAD: usize = 1000;
@@ -21,6 +23,8 @@ pub(super) enum DeadStacks {
     Whole,
     /// If there are very many, those that allocated least lose their outer frames, and are summed by what remains.
     Folded,
+    /// They are left out, so that grouping the snapshot's blocks resolves no other stack.
+    LeftOut,
 }
 
 #[derive(Default)]
@@ -34,9 +38,10 @@ impl StackTotals {
     /// `converter` has made the snapshot's buffers.
     pub(super) fn read(converter: &mut Converter, dead_stacks: DeadStacks) -> Self {
         let (mut totals, mut dead) = (Self::default(), Vec::new());
-        engine::for_each_stack(|node| match dead_stacks == DeadStacks::Folded && !converter.has(node) {
-            true => dead.push((importance(node), node)),
-            false => totals.add(converter, node),
+        engine::for_each_stack(|node| match dead_stacks {
+            DeadStacks::Folded if !converter.has(node) => dead.push((importance(node), node)),
+            DeadStacks::LeftOut if !converter.has(node) => {}
+            _ => totals.add(converter, node),
         });
         if dead.len() > 2 * MAX_DEAD {
             sort_by_number(&mut dead, |&(importance, _)| u64::MAX - importance);
@@ -64,6 +69,33 @@ impl StackTotals {
             self.churn.extend(has_churn.then(|| (stack.clone(), churn)));
             self.allocated.extend(has_allocated.then_some((stack, amount)));
         }
+    }
+}
+
+/// What each stack had allocated at one moment. Taking it copies no stack and no block.
+pub(crate) struct AllocationMark {
+    pub(crate) time: u64,
+    /// By the address of the engine's node.
+    amounts: HashMap<usize, Amount, FixedState>,
+}
+
+impl AllocationMark {
+    pub(crate) fn now(_: &RecursionGuard) -> Self {
+        let mut amounts = HashMap::default();
+        engine::for_each_stack(|node| _ = amounts.insert(std::ptr::from_ref(node).addr(), node.allocated()));
+        Self { time: sys::now(), amounts }
+    }
+
+    /// The stacks that have allocated since, with how much.
+    pub(crate) fn stacks_since(&self, _: &RecursionGuard) -> Vec<(Arc<Stack>, Amount)> {
+        let (mut converter, mut stacks) = (Converter::default(), Vec::new());
+        engine::for_each_stack(|node| {
+            let mut change =
+                self.amounts.get(&std::ptr::from_ref(node).addr()).copied().unwrap_or_default().cancelled();
+            change += node.allocated();
+            stacks.extend((change.blocks.value >= 0.5).then(|| (converter.stack(node), change)));
+        });
+        stacks
     }
 }
 

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::LeakTest;
+use crate::capture::AllocationMark;
 use crate::engine::{DISCARDED_PEAK, RecursionGuard};
-use crate::model::{Site, Snapshot, largest_first};
+use crate::model::{Site, largest_first};
 use crate::scope::Usage;
 use crate::text::{Bytes, Count, EstimatedBytes, Lines};
 use crate::{capture, symbols};
@@ -55,7 +56,7 @@ pub(super) fn excess(test: &LeakTest, usage: Usage) -> Vec<String> {
 }
 
 /// The failure message. `before` was taken just before the last run, which the sites are from.
-pub(super) fn explain(guard: &RecursionGuard, test: &LeakTest, usage: Usage, before: &Snapshot) -> String {
+pub(super) fn explain(guard: &RecursionGuard, test: &LeakTest, usage: Usage, before: &AllocationMark) -> String {
     const MAX_LINES: usize = 5;
     let mut out = Lines::default();
     excess(test, usage).iter().for_each(|excess| writeln!(out, "over budget: {excess} (exact count)"));
@@ -65,7 +66,7 @@ pub(super) fn explain(guard: &RecursionGuard, test: &LeakTest, usage: Usage, bef
     let amount = |site: &Site| if at_peak { site.live } else { site.allocated };
     let sites = match at_peak.then(|| capture::peak_snapshot_of(guard, &|block| block.born >= before.time)).flatten() {
         Some(peak) => peak.sites().to_vec(),
-        None => capture::snapshot().allocated_since(guard, before),
+        None => before.sites_since(guard),
     };
     let mut lines = Site::by_line(&sites);
     largest_first(&mut lines, |site| if by_count { amount(site).blocks.value } else { amount(site).bytes.value });

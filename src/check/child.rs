@@ -10,9 +10,8 @@ use super::leak::Coverage;
 use super::protocol::{self, Message, Verdict};
 use super::rounds::{Plan, Rounds};
 use super::{LeakTest, budget};
-use crate::capture;
+use crate::capture::{self, AllocationMark};
 use crate::engine::{REGISTRY, RecursionGuard, guarded};
-use crate::model::Snapshot;
 use crate::scope::Usage;
 use crate::sys::{self, Registers};
 
@@ -41,8 +40,8 @@ pub(super) fn run(test: &LeakTest, body: &dyn Fn() -> ExitCode) -> ! {
 #[derive(Default)]
 struct Runs {
     usages: Vec<Usage>,
-    /// If the test has a budget: a snapshot from just before the last run.
-    before_last: Option<Snapshot>,
+    /// If the test has a budget: a mark from just before the last run.
+    before_last: Option<AllocationMark>,
 }
 
 /// The panic payload that ends the repetitions when the body fails.
@@ -87,7 +86,7 @@ fn judge(guard: &RecursionGuard, test: &LeakTest, body: &dyn Fn() -> ExitCode) -
 
 fn run_once(guard: &RecursionGuard, runs: &mut Runs, has_budget: bool, body: &dyn Fn() -> ExitCode) {
     let number = runs.usages.len() + 1;
-    runs.before_last = has_budget.then(capture::snapshot);
+    runs.before_last = has_budget.then(|| AllocationMark::now(guard));
     if number == 1 {
         Message::Show.send();
     }

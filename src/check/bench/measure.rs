@@ -42,7 +42,6 @@ impl Measured {
         if measured.is_threaded || measured.spreads().iter().any(|spread| spread.width() > 0) {
             measured.add_runs(guard, case, 7 * runs);
         }
-        measured.find_shares(guard, case);
         measured
     }
 
@@ -65,13 +64,14 @@ impl Measured {
         self.runs.push([usage.num_allocs, usage.bytes_allocated, usage.peak_bytes, retained]);
     }
 
-    fn find_shares(&mut self, guard: &RecursionGuard, case: &mut Runner<'_>) {
+    /// Runs the case once more, and finds each line's share. That reads debug information.
+    pub(super) fn find_shares(&mut self, guard: &RecursionGuard, case: &mut Runner<'_>) {
         with_set_up(guard, case, &mut |work| {
-            let (before, started) = (capture::snapshot_of(guard, &|_| false), sys::now());
+            let before = capture::AllocationMark::now(guard);
             self.run(guard, work);
-            let new = |block: &LiveBlock| block.born >= started;
+            let new = |block: &LiveBlock| block.born >= before.time;
             let (after, at_peak) = (capture::snapshot_of(guard, &new), capture::peak_snapshot_of(guard, &new));
-            let allocated = after.allocated_since(guard, &before);
+            let allocated = before.sites_since(guard);
             let at_peak = at_peak.as_ref().map_or(&[][..], |at_peak| at_peak.sites());
             self.add_shares(Metric::Allocs, &allocated, |site| site.allocated_blocks().value);
             self.add_shares(Metric::Bytes, &allocated, |site| site.allocated_bytes().value);

@@ -9,7 +9,7 @@ use super::args::{Args, Format, HELP};
 use super::baseline::{Baseline, Section};
 use super::case::Variant;
 use super::error::BenchError;
-use super::figures::{Build, Metric};
+use super::figures::{Build, Figures, Metric};
 use super::growth::Growth;
 use super::judge::{self, Change};
 use super::measure::Measured;
@@ -160,6 +160,11 @@ impl Session<'_> {
         // A few runs can agree by chance, so a change must also hold over more runs.
         if compare(&now) != [Change::Same; 4] {
             now.add_runs(self.guard, &mut variant.run, now.runs().max(20));
+        }
+        // Lines are needed only to be stored or blamed. A class of growth is judged with no tolerance.
+        let has_grown = |then: &Figures| judge::compare(&now, then, Tolerance::default()).contains(&Change::Worse);
+        if self.args.accept || baseline.as_ref().is_some_and(has_grown) {
+            now.find_shares(self.guard, &mut variant.run);
         }
         Outcome { name: variant.name.clone(), changes: compare(&now), now, baseline, tolerance }
     }
