@@ -19,7 +19,8 @@ use turns::{Running, median};
 
 const TURNS: usize = 20;
 
-const WORKLOADS: [&str; 7] = ["pairs", "mixed", "mixed-2-threads", "remote-free", "serde_json", "regex", "btree"];
+const WORKLOADS: [&str; 9] =
+    ["pairs", "mixed", "mixed-2-threads", "remote-free", "serde_json", "regex", "btree", "parser", "tokio"];
 
 const C_WORKLOADS: [&str; 4] = ["c-pairs", "c-mixed", "sqlite", "sqlite-uncached"];
 

@@ -6,6 +6,8 @@
 //!   and prints how many operations they made.
 
 mod c_workloads;
+mod parser;
+mod server;
 mod workloads;
 
 use std::hint::black_box;

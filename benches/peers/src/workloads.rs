@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::sync::mpsc;
 use std::thread;
 
-use crate::c_workloads;
+use crate::{c_workloads, parser, server};
 
 pub type Batch = Box<dyn FnMut() -> usize>;
 
@@ -29,6 +29,8 @@ pub fn by_name(name: &str) -> Batch {
         "serde_json" => json(),
         "regex" => Box::new(regex),
         "btree" => Box::new(btree),
+        "parser" => parser::workload(),
+        "tokio" => server::workload().expect("a loopback socket"),
         "c-pairs" => Box::new(c_workloads::pairs),
         "c-mixed" => {
             let sizes = sizes();
