@@ -5,13 +5,14 @@ use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::{self, ExitCode};
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::leak::Coverage;
 use super::protocol::{self, Message, Verdict};
 use super::rounds::{Plan, Rounds};
 use super::{LeakTest, budget};
-use crate::capture::{self, AllocationMark};
-use crate::engine::{REGISTRY, RecursionGuard, guarded};
+use crate::capture::AllocationMark;
+use crate::engine::{DROPPED_BLOCKS, REGISTRY, RecursionGuard, guarded};
 use crate::scope::Usage;
 use crate::sys::{self, Registers};
 
@@ -65,7 +66,7 @@ fn judge(guard: &RecursionGuard, test: &LeakTest, body: &dyn Fn() -> ExitCode) -
             return stop.downcast::<Stop>().map_or_else(|other| Verdict::Broken(message(&*other)), |stop| stop.0);
         }
     }
-    if capture::overhead().dropped_blocks > 0 {
+    if DROPPED_BLOCKS.load(Relaxed) > 0 {
         return Verdict::Broken("heaptally ran out of memory to track this test's blocks".to_owned());
     }
 
