@@ -19,6 +19,7 @@ fn main() -> ExitCode {
         racing_threads_count_exactly_and_bound_the_peak,
         a_thread_that_only_frees_keeps_the_peak_in_bounds,
         a_short_spike_on_a_worker_sets_the_peak_exactly,
+        an_allocator_that_calls_back_or_fails_meanwhile_is_counted_exactly,
         nothing_claims_to_be_installed,
     ];
     common::main(&[cases], &[common::Setting::PLAIN])
@@ -305,4 +306,48 @@ fn nothing_claims_to_be_installed() {
     assert_eq!(error.kind(), std::io::ErrorKind::Unsupported);
     assert_eq!(format!("{:?}", error.get_ref().unwrap()), "NotInstalled");
     assert!(error.to_string().contains("heaptally::install!();"));
+}
+
+/// A small block is counted before it is allocated, and the wrapped allocator may come back to `Tally` in between, as
+/// mimalloc does through `malloc`.
+fn an_allocator_that_calls_back_or_fails_meanwhile_is_counted_exactly() {
+    thread_local!(static MEANWHILE: std::cell::Cell<Option<(Layout, bool)>> = const { std::cell::Cell::new(None) });
+    struct CallsBack;
+    static OUTER: Tally<CallsBack> = Tally::new(CallsBack);
+    // SAFETY: each call reaches `System` unchanged, or fails without touching it.
+    unsafe impl GlobalAlloc for CallsBack {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            // SAFETY: the caller's promise, and the inner block is freed with its layout.
+            unsafe {
+                let fails =
+                    MEANWHILE.take().is_some_and(|(inner, fails)| (OUTER.dealloc(OUTER.alloc(inner), inner), fails).1);
+                if fails { std::ptr::null_mut() } else { System.alloc(layout) }
+            }
+        }
+
+        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+            // SAFETY: the caller's promise.
+            unsafe { System.dealloc(block, layout) }
+        }
+    }
+    heaptally::set_sampling(Sampling::Every(5000));
+    let (mut random, mut kept, mut expected) = (fastrand::Rng::with_seed(1), Vec::new(), [0; 3]);
+    for _ in 0..20_000 {
+        let [outer, inner] =
+            [1000, 100_000 >> random.u32(..14)].map(|most| Layout::from_size_align(random.usize(1..most), 1).unwrap());
+        let fails = random.u8(..4) == 0;
+        MEANWHILE.set(Some((inner, fails)));
+        // SAFETY: the size is not zero.
+        let block = unsafe { OUTER.alloc(outer) };
+        kept.extend((!fails).then_some((block, outer)));
+        let own = if fails { 0 } else { outer.size() };
+        expected = [expected[0] + 1 + usize::from(!fails), expected[1] + inner.size() + own, expected[2] + own];
+        if let Some((block, layout)) = kept.pop_if(|_| random.bool()) {
+            // SAFETY: allocated above with this layout.
+            unsafe { OUTER.dealloc(block, layout) };
+            expected[2] -= layout.size();
+        }
+        let stats = heaptally::stats();
+        assert_eq!([stats.num_allocs, stats.bytes_allocated, stats.bytes_in_use], expected.map(|it| it as u64));
+    }
 }

@@ -7,10 +7,11 @@ use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
 use crate::counts::Source::Rust;
+use crate::filter::Filter;
 use crate::model;
 use crate::registry::Registry;
 use crate::sampler::{ALL, OFF};
-use crate::slot::Slot;
+use crate::slot::{Ahead, Slot};
 use crate::sync::WEAKENED;
 use crate::totals::Event;
 
@@ -34,16 +35,18 @@ impl Owner {
 
     /// Returns whether the block is tracked.
     fn alloc(&self, size: usize) -> bool {
-        let event = match self.slot.allows_alloc(size) {
-            false => Event::Alloc(size),
-            true if self.slot.count_alloc(Rust, size) => Event::Counted(size),
-            true => return false,
+        let event = match self.slot.count_ahead(size) {
+            Ahead::AboveHigh if self.slot.raise_high() => Event::Counted(size),
+            Ahead::Refused if !self.slot.allows_alloc(Rust, size) => Event::Alloc(size),
+            Ahead::Refused if self.slot.count_alloc(Rust, size) => Event::Counted(size),
+            _ => return false,
         };
         self.registry.totals.record(self.slot, Rust, event).weight.is_some()
     }
 
     fn free(&self, size: usize) {
-        if !self.slot.try_count_free(Rust, size) {
+        let is_hot = self.slot.allows_free(&Filter::new(), 0) && self.slot.try_count_free(Rust, size);
+        if !is_hot && !self.slot.count_free_unless_due(Rust, size) {
             self.registry.totals.record(self.slot, Rust, Event::Free(size));
         }
     }
@@ -157,6 +160,23 @@ fn a_reset_that_races_the_hot_path_keeps_the_count_exact() {
         let totals = registry.read();
         assert_eq!(totals.in_use, 20_000);
         assert!((20_000..=30_000).contains(&totals.peak), "{}", totals.peak);
+    });
+}
+
+#[test]
+fn a_reader_never_sees_a_new_high_twice_nor_one_that_fails() {
+    model(|| {
+        let registry = registry();
+        let owner = Owner::start(&registry).warm(1000);
+        let other = thread::spawn(move || {
+            owner.alloc(500);
+            assert!(matches!(owner.slot.count_ahead(900), Ahead::AboveHigh));
+            owner.slot.take_back(900);
+        });
+        assert!(registry.read().peak <= 500);
+        other.join().unwrap();
+        let totals = registry.read();
+        assert_eq!((totals.in_use, totals.peak, totals.counts.all.num_allocs), (500, 500, 3));
     });
 }
 

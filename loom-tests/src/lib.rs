@@ -9,6 +9,8 @@
 mod counts;
 #[path = "../../src/engine/filter.rs"]
 mod filter;
+#[path = "../../src/engine/fused/portable.rs"]
+mod fused;
 #[path = "../../src/engine/lock.rs"]
 mod lock;
 #[path = "../../src/engine/registry.rs"]

@@ -28,7 +28,7 @@ impl Heap {
     }
 
     fn free(&self, address: usize) -> Option<char> {
-        let entry = (!self.filter.is_clear(address)).then(|| self.table.remove(address, || panic!("out of memory")))?;
+        let entry = (self.filter.cell(address) != 0).then(|| self.table.remove(address, || panic!("out of memory")))?;
         entry.map(|entry| entry.value)
     }
 
@@ -59,7 +59,7 @@ fn neighbours_in_one_cell_do_not_hide_each_other() {
         heap.track(32, 'b');
         assert_eq!((heap.free(48), heap.free(32)), (None, Some('b')));
         other.join().unwrap();
-        assert!(heap.filter.is_clear(16));
+        assert_eq!(heap.filter.cell(16), 0);
     });
 }
 

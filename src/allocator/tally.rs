@@ -1,7 +1,7 @@
 //! `Tally`, the global allocator.
 //!
-//! The hot path is all here, inlined: it calls the wrapped allocator, and updates the thread's counters.
-//! `sample_or_flush` and the `_cold` functions handle every other case, and report it to `engine::hooks`.
+//! The hot path is all here, inlined: it updates the thread's counters, and calls the wrapped allocator.
+//! A small block is counted first, and taken back if there is no memory for it. `sample_or_flush` and the `_cold` functions handle every other case, and report it to `engine::hooks`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::fmt;
@@ -13,7 +13,7 @@ use super::Backend;
 use super::detect::{IS_BYPASSED, Kind, SEEN, Setup};
 use crate::engine::Source::Rust;
 use crate::engine::quarantine::{self, Quarantine};
-use crate::engine::{self, Boundary, FILTER, Internal, hooks};
+use crate::engine::{self, Ahead, Boundary, FILTER, Internal, MAX_SMALL, hooks};
 
 /// A global allocator that counts and tracks what it passes on to `A`.
 ///
@@ -140,12 +140,57 @@ impl<A: GlobalAlloc> Tally<A> {
     /// As `GlobalAlloc::alloc`.
     #[inline(always)]
     unsafe fn alloc_hot<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
-        if !engine::hot_slot().allows_alloc(layout.size()) {
+        // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged. Unless the slot refuses, the
+        // size is small.
+        unsafe {
+            match engine::hot_slot().count_ahead(layout.size()) {
+                Ahead::Counted => {
+                    let block = self.alloc_small(layout, ZEROED);
+                    if block.is_null() { take_back(layout.size()) } else { block }
+                }
+                Ahead::AboveHigh => Self::alloc_above_high::<ZEROED>(layout, self),
+                Ahead::Refused => Self::alloc_and_count::<ZEROED>(layout, self),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As `GlobalAlloc::alloc`, and the size is at most `MAX_SMALL`.
+    #[inline(always)]
+    unsafe fn alloc_small(&self, layout: Layout, is_zeroed: bool) -> *mut u8 {
+        // SAFETY: as the caller promises.
+        unsafe {
+            std::hint::assert_unchecked(layout.size() <= MAX_SMALL);
+            self.alloc_inner(layout, is_zeroed)
+        }
+    }
+
+    /// Allocates a block that is counted already, and that takes its thread's net bytes to a new high.
+    ///
+    /// # Safety
+    /// As `alloc_small`.
+    #[inline(never)]
+    unsafe fn alloc_above_high<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
+        // SAFETY: as the caller promises.
+        match unsafe { this.alloc_small(layout, ZEROED) } {
+            block if block.is_null() => take_back(layout.size()),
+            block if engine::hot_slot().raise_high() => sample_or_flush(block, layout.size()),
+            block => block,
+        }
+    }
+
+    /// For a block that is too large to be counted ahead, or is to be sampled.
+    ///
+    /// # Safety
+    /// As `GlobalAlloc::alloc`.
+    #[inline(never)]
+    unsafe fn alloc_and_count<const ZEROED: bool>(layout: Layout, this: &Self) -> *mut u8 {
+        if !engine::hot_slot().allows_alloc(Rust, layout.size()) {
             // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
-            return unsafe { Self::alloc_cold(layout, ZEROED, self) };
+            return unsafe { Self::alloc_cold(layout, ZEROED, this) };
         }
         // SAFETY: the caller promises a layout of non-zero size, and it is passed on unchanged.
-        let block = unsafe { self.alloc_inner(layout, ZEROED) };
+        let block = unsafe { this.alloc_inner(layout, ZEROED) };
         // Reading the thread-local again is cheaper than keeping it in a register across the call.
         if !block.is_null() && engine::hot_slot().count_alloc(Rust, layout.size()) {
             return sample_or_flush(block, layout.size());
@@ -174,6 +219,22 @@ impl<A: GlobalAlloc> Tally<A> {
             hooks::on_alloc(Rust, block.addr(), layout.size(), /* is_counted */ false, Boundary::at(&block));
         }
         block
+    }
+
+    /// The hot path does not count the allocations that keep net bytes above the floor, so this checks now and then.
+    ///
+    /// # Safety
+    /// As `GlobalAlloc::dealloc`, and the block is `inner`'s and not tracked.
+    #[cold]
+    #[inline(never)]
+    unsafe fn dealloc_near_floor(block: *mut u8, layout: Layout, this: &Self) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match engine::hot_slot().count_free_unless_due(Rust, layout.size()) {
+                true => this.inner.dealloc(block, layout),
+                false => Self::dealloc_cold(block, layout, this),
+            }
+        }
     }
 
     /// # Safety
@@ -227,6 +288,14 @@ fn uncounted_allocator(is_internal: bool) -> Option<&'static dyn GlobalAlloc> {
     if IS_BYPASSED.load(Relaxed) { Some(&System) } else { is_internal.then_some(&Internal) }
 }
 
+/// Takes a failed allocation out of the counters, and returns null.
+#[cold]
+#[inline(never)]
+fn take_back(size: usize) -> *mut u8 {
+    engine::hot_slot().take_back(size);
+    black_box(std::ptr::null_mut())
+}
+
 /// The cold path for a block that is already counted. The block may be sampled, or the thread's counts may be due
 /// to be added to the process-wide total.
 #[cold]
@@ -256,19 +325,24 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tally<A> {
 
     #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if FILTER.is_clear(block.addr()) && engine::hot_slot().try_count_free(Rust, layout.size()) {
-            // SAFETY: the filter marks all of the arena, so the block is `inner`'s.
-            unsafe { self.inner.dealloc(block, layout) }
-        } else {
-            // SAFETY: the caller promises a live block of ours with its layout, and both are passed on unchanged.
-            unsafe { Self::dealloc_cold(block, layout, self) }
+        let slot = engine::hot_slot();
+        // SAFETY: the caller promises a live block of ours with its layout, and both are passed on unchanged. The filter
+        // marks all of the arena, so a block that may be freed here is `inner`'s.
+        unsafe {
+            if !slot.allows_free(&FILTER, block.addr()) {
+                Self::dealloc_cold(block, layout, self);
+            } else if slot.try_count_free(Rust, layout.size()) {
+                self.inner.dealloc(block, layout);
+            } else {
+                Self::dealloc_near_floor(block, layout, self);
+            }
         }
     }
 
     #[inline(always)]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let slot = engine::hot_slot();
-        if !(FILTER.is_clear(block.addr()) && slot.allows_realloc(layout.size(), new_size)) {
+        if !(slot.allows_free(&FILTER, block.addr()) && slot.allows_realloc(Rust, layout.size(), new_size)) {
             // SAFETY: the caller promises a live block of ours, its layout and a valid new size, all passed on unchanged.
             return unsafe { Self::realloc_cold(block, layout, new_size, self) };
         }

@@ -14,6 +14,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::fused;
 use super::sync::{AtomicBool, AtomicU8, FILTER_CELLS, FilterCells, array_of, const_fn, global};
 
 const CELL_SHIFT: u32 = 11;
@@ -43,28 +44,23 @@ impl Filter {
 
     #[inline(always)]
     pub(super) fn index(address: usize) -> usize {
-        (address >> CELL_SHIFT) % FILTER_CELLS
+        fused::bits::<CELL_SHIFT, { FILTER_CELLS.ilog2() }>(address)
     }
 
+    /// Zero if the block at `address` is surely neither tracked nor ours.
     #[inline(always)]
-    fn load(&self, address: usize) -> u8 {
+    pub(super) fn cell(&self, address: usize) -> u8 {
         self.cells.at(Self::index(address)).load(Relaxed)
-    }
-
-    /// True if the block at `address` is surely neither tracked nor ours.
-    #[inline(always)]
-    pub(crate) fn is_clear(&self, address: usize) -> bool {
-        self.load(address) == 0
     }
 
     #[inline]
     pub(super) fn may_be_tracked(&self, address: usize) -> bool {
-        self.load(address) & FULL != 0
+        self.cell(address) & FULL != 0
     }
 
     #[inline]
     pub(super) fn may_be_internal(&self, address: usize) -> bool {
-        self.load(address) & INTERNAL != 0
+        self.cell(address) & INTERNAL != 0
     }
 
     #[inline]
@@ -80,7 +76,7 @@ impl Filter {
     /// lock of the table shard that the cell belongs to.
     #[inline]
     pub(super) fn try_increment(&self, address: usize) -> bool {
-        let has_room = self.load(address) & FULL != FULL;
+        let has_room = self.cell(address) & FULL != FULL;
         if has_room {
             self.cell_to_write(address).fetch_add(1, Relaxed);
         }
@@ -89,7 +85,7 @@ impl Filter {
 
     #[inline]
     pub(super) fn is_full(&self, address: usize) -> bool {
-        self.load(address) & FULL == FULL
+        self.cell(address) & FULL == FULL
     }
 
     #[inline]

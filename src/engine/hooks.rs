@@ -114,7 +114,7 @@ pub(crate) fn on_free(source: Source, address: usize, size: usize) {
     if let Some(entry) = &entry {
         record_lifetime(entry);
     }
-    if !thread_state::hot_slot().try_count_free(source, size) {
+    if !thread_state::hot_slot().count_free_unless_due(source, size) {
         let slot = thread_state::with(|state| if source == Source::C { state.slot_for_c_free() } else { state.slot() });
         REGISTRY.totals.record(slot, source, Event::Free(size));
         // A request that waits needs the next allocation to take the cold path.

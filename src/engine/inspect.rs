@@ -47,10 +47,10 @@ pub(crate) fn counts_by_thread(_: &RecursionGuard) -> impl Iterator<Item = (Who,
     let mut rows = allocator_api2::vec::Vec::new_in(Arena);
     REGISTRY.slots.with(|slots| {
         for slot in &slots.active {
-            rows.push((Who::Running { id: slot.cold.with(|cold| cold.thread) }, slot.counts()));
+            rows.push(slot.cold.with(|cold| (Who::Running { id: cold.thread }, slot.counts())));
         }
         let (mut rest, mut threads) = (slots.exited, slots.exited_threads);
-        rest.add(REGISTRY.shared.counts());
+        rest.add(REGISTRY.shared.cold.with(|_| REGISTRY.shared.counts()));
         for row in slots.named.iter().filter(|row| row.name != ThreadName::default()) {
             rows.push((Who::Exited { name: row.name, threads: row.threads }, row.counts));
             rest = rest.since(row.counts);

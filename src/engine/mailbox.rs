@@ -2,7 +2,7 @@
 //!
 //! The mailbox has a section of its own, so a tool finds it even in a stripped binary. The tool writes to it through
 //! `/proc/PID/mem`, which takes a debugger's rights. Only the cold path looks at it. So that the next allocation goes
-//! there, the tool also zeroes the size limit of each slot, as `force_cold_path` does.
+//! there, the tool also zeroes the `small_limit` of each slot, as `force_cold_path` does.
 //!
 //! `control::attach` is the other side. A change to the fields needs a new `VERSION`.
 
@@ -62,7 +62,7 @@ pub(crate) static MAILBOX: Mailbox = Mailbox {
     error: AtomicUsize::new(0),
 };
 
-/// The address of each slot's size limit, and then zeros. Slots are never freed, so the addresses stay valid.
+/// The address of each slot's `small_limit`, and then zeros. Slots are never freed, so the addresses stay valid.
 static LIMITS: [AtomicUsize; MAX_LIMITS] = [const { AtomicUsize::new(0) }; MAX_LIMITS];
 
 /// Gets the token and the deadline. It runs inside the allocator and the recursion guard, with none of our locks held.
@@ -83,7 +83,7 @@ pub(crate) fn refuse(why: State) {
 }
 
 pub(super) fn list_slot(slot: &'static Slot) {
-    let limit = std::ptr::from_ref(slot).expose_provenance() + offset_of!(Slot, size_limit);
+    let limit = std::ptr::from_ref(slot).expose_provenance() + offset_of!(Slot, small_limit);
     let is_placed = |entry: &AtomicUsize| match entry.load(Relaxed) {
         0 => entry.compare_exchange(0, limit, Relaxed, Relaxed).is_ok(),
         listed => listed == limit,

@@ -14,6 +14,9 @@ pub(crate) mod early;
 mod epitaph;
 mod filter;
 mod fork;
+#[cfg_attr(all(target_arch = "x86_64", target_pointer_width = "64", not(miri)), path = "fused/x86_64.rs")]
+#[cfg_attr(not(all(target_arch = "x86_64", target_pointer_width = "64", not(miri))), path = "fused/portable.rs")]
+mod fused;
 mod guard;
 pub(crate) mod hooks;
 mod inspect;
@@ -56,7 +59,7 @@ pub(crate) use internal::{Internal, is_guarded};
 pub(crate) use label::Label;
 pub(crate) use live_block::{Context, LiveBlock, TABLE};
 pub(crate) use registry::REGISTRY;
-pub(crate) use slot::ThreadAddresses;
+pub(crate) use slot::{Ahead, MAX_SMALL, ThreadAddresses};
 pub(crate) use stacks::{StackNode, for_each_stack};
 pub(crate) use table::{Entry, Peak};
 pub(crate) use thread_state::hot_slot;

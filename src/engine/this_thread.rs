@@ -9,12 +9,12 @@ use super::thread_state::{self, ThreadState};
 
 /// The thread's counters, and the highest that its net bytes have been since the last call.
 pub(crate) fn take_counts() -> (Counts, i64) {
-    let slot = thread_state::with(ThreadState::slot);
-    (slot.counts(), REGISTRY.totals.take_high(slot))
+    (counts(), REGISTRY.totals.take_high(thread_state::with(ThreadState::slot)))
 }
 
 pub(crate) fn counts() -> Counts {
-    thread_state::with(ThreadState::slot).counts()
+    let slot = thread_state::with(ThreadState::slot);
+    if std::ptr::eq(slot, &REGISTRY.shared) { slot.cold.with(|_| slot.counts()) } else { slot.counts() }
 }
 
 /// Sets whether the thread tracks every block, and returns the setting that it had.

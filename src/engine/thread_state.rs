@@ -17,7 +17,7 @@ use crate::sys;
 /// A slot whose limits send every call to the cold path. Nothing is ever counted on it.
 static ALWAYS_COLD: Slot = Slot::unowned();
 
-const _: () = assert!(size_of::<Slot>() <= 256 && std::mem::offset_of!(Slot, ceiling) <= 64);
+const _: () = assert!(size_of::<Slot>() <= 256);
 
 /// More than an exiting thread can free, which is a few blocks for each stack in glibc's cache.
 const MAX_FREES_WITHOUT_SLOT: usize = 20_000;

@@ -103,13 +103,12 @@ impl SharedTotals {
             #[cfg_attr(not(debug_assertions), inline(always))]
             |cold| {
                 let rate = if cold.tracks_all { ALL } else { self.rate() };
-                let before = slot.net.load(Relaxed);
                 // The hot path has already compared a `Counted` block with the current sample point. Any other
                 // block must be compared with a point drawn at the current rate.
                 if !matches!(event, Event::Counted(_)) {
                     Self::apply_rate(slot, cold, rate);
                     if cold.high_is_stale {
-                        slot.restart_high(cold, before);
+                        slot.restart_high(cold, slot.net());
                     }
                 }
                 let size = match event {
@@ -139,7 +138,7 @@ impl SharedTotals {
     /// Returns the highest net bytes that the calling thread has had since it last called this.
     pub(super) fn take_high(&self, slot: &Slot) -> i64 {
         slot.cold.with(|cold| {
-            let was_forced_cold = slot.size_limit.load(Relaxed) == 0;
+            let was_forced_cold = slot.is_forced_cold();
             self.flush(slot, cold);
             // A slot that was forced onto the cold path must stay there until it has seen the new rate.
             if !was_forced_cold {
@@ -159,7 +158,7 @@ impl SharedTotals {
 
     /// Draws the next sample point. The gaps are memoryless, so a new one may start at the end of any block.
     fn start_gap(slot: &Slot, cold: &mut ColdState) {
-        slot.sample_at.store(slot.allocated.load(Relaxed).wrapping_add(cold.sampler.draw_gap()), Relaxed);
+        slot.sample_after(cold.sampler.draw_gap());
     }
 
     #[inline]
@@ -167,7 +166,7 @@ impl SharedTotals {
         if size > self.largest.load(Relaxed) {
             self.largest.fetch_max(size, Relaxed);
         }
-        let has_sample_point = slot.passed_sample_point(slot.allocated.load(Relaxed));
+        let has_sample_point = slot.passed_sample_point();
         if has_sample_point {
             Self::start_gap(slot, cold);
         }
@@ -177,9 +176,9 @@ impl SharedTotals {
     /// Moves the owner's drift into the total, and returns the total.
     #[inline]
     pub(super) fn flush(&self, slot: &Slot, cold: &mut ColdState) -> i64 {
-        let net = slot.net.load(Relaxed);
+        let (high, net) = slot.high_and_net();
         let drift = net.wrapping_sub(cold.flushed);
-        let rise = Self::high(slot, cold, net).wrapping_sub(cold.flushed).max(0);
+        let rise = Self::high(cold, high, net).wrapping_sub(cold.flushed).max(0);
         let before = self.total.0.fetch_add(drift, Relaxed);
         self.offer_peak(before.wrapping_add(rise));
         cold.flushed = net;
@@ -188,8 +187,8 @@ impl SharedTotals {
     }
 
     #[inline]
-    fn high(slot: &Slot, cold: &ColdState, net: i64) -> i64 {
-        if cold.high_is_stale { net } else { slot.high.load(Relaxed).max(net) }
+    fn high(cold: &ColdState, high: i64, net: i64) -> i64 {
+        if cold.high_is_stale { net } else { high.max(net) }
     }
 
     #[inline]
@@ -205,9 +204,14 @@ impl SharedTotals {
             return slot.force_cold_path();
         }
         // A block larger than any so far takes the cold path, which records the new largest size.
-        slot.size_limit.store(self.largest.load(Relaxed).saturating_add(1).min(LARGE), Relaxed);
-        slot.floor.store(cold.flushed.wrapping_sub(FLUSH_THRESHOLD), Relaxed);
-        slot.ceiling.store(cold.flushed.wrapping_add(FLUSH_THRESHOLD), Relaxed);
+        let band = cold.flushed.wrapping_sub(FLUSH_THRESHOLD)..cold.flushed.wrapping_add(FLUSH_THRESHOLD);
+        slot.allow(self.largest.load(Relaxed).saturating_add(1).min(LARGE), band);
+    }
+
+    /// A slot's high-water mark and net bytes, without a block that would raise the mark and may yet fail to be allocated.
+    fn seen_from_outside(slot: &Slot) -> (i64, i64) {
+        let (high, net) = slot.high_and_net();
+        (high, net.min(high))
     }
 
     /// Adds the counters of `slots` to `counts`, which holds those of exited threads. The caller holds the
@@ -223,9 +227,9 @@ impl SharedTotals {
             slot.cold.with(|cold| {
                 let own = slot.counts();
                 let bounded = |level: i64| level.wrapping_sub(cold.flushed).clamp(-MAX_DRIFT, MAX_DRIFT);
-                let net = own.all.net_bytes;
+                let (high, net) = Self::seen_from_outside(slot);
                 in_use += bounded(net);
-                spike = spike.max(bounded(Self::high(slot, cold, net)) - bounded(net));
+                spike = spike.max(bounded(Self::high(cold, high, net)) - bounded(net));
                 overtaken |= self.total.0.load(Relaxed) != total;
                 counts.add(own);
             });
@@ -249,7 +253,7 @@ impl SharedTotals {
         for slot in slots {
             slot.cold.with(|cold| {
                 slot.force_cold_path();
-                let drift = slot.net.load(Relaxed).wrapping_sub(cold.flushed).clamp(-MAX_DRIFT, MAX_DRIFT);
+                let drift = Self::seen_from_outside(slot).1.wrapping_sub(cold.flushed).clamp(-MAX_DRIFT, MAX_DRIFT);
                 self.total.0.fetch_add(drift, Relaxed);
                 cold.flushed = cold.flushed.wrapping_add(drift);
                 cold.high_is_stale = true;

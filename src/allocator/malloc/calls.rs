@@ -96,7 +96,7 @@ unsafe fn count(block: *mut u8, align: usize) -> *mut u8 {
     }
     let slot = engine::hot_slot();
     // SAFETY: as the caller promises.
-    match unsafe { size_for_hot_path(block) }.filter(|&size| slot.allows_alloc(size)) {
+    match unsafe { size_for_hot_path(block) }.filter(|&size| slot.allows_alloc(C, size)) {
         Some(size) if slot.count_alloc(C, size) => sample_or_flush(block, size),
         Some(_) => block,
         // SAFETY: as the caller promises.
@@ -176,8 +176,10 @@ pub unsafe extern "C" fn free<T>(block: *mut u8) {
     // SAFETY: the caller gives up a live block. The filter marks all of the arena, so a block with a clear cell is glibc's.
     unsafe {
         if let Some(next) = next::FREE.if_counted()
-            && FILTER.is_clear(block.addr())
-            && size_for_hot_path(block).is_some_and(|size| engine::hot_slot().try_count_free(C, size))
+            && let slot = engine::hot_slot()
+            && slot.allows_free(&FILTER, block.addr())
+            && size_for_hot_path(block)
+                .is_some_and(|size| slot.try_count_free(C, size) || slot.count_free_unless_due(C, size))
         {
             next(block);
         } else {
@@ -212,11 +214,11 @@ pub unsafe extern "C" fn realloc<T>(block: *mut u8, size: usize) -> *mut u8 {
         if block.is_null() {
             return new_block(&next::REALLOC, 1, move |next| next(block, size));
         }
-        if !(is_counted() && size > 0 && FILTER.is_clear(block.addr())) {
+        if !(is_counted() && size > 0 && engine::hot_slot().allows_free(&FILTER, block.addr())) {
             return realloc_cold(block, size);
         }
         let (old, slot) = (size_of_block(block), engine::hot_slot());
-        if !slot.allows_realloc(old, size) {
+        if !slot.allows_realloc(C, old, size) {
             return realloc_cold(block, size);
         }
         let moved = next::REALLOC.get()(block, size);
@@ -225,7 +227,7 @@ pub unsafe extern "C" fn realloc<T>(block: *mut u8, size: usize) -> *mut u8 {
         }
         // The usable size can be over the limit that the requested size was under.
         let new = size_of_block(moved);
-        if slot.count_realloc(C, old, new) || !slot.allows_alloc(new) { sample_or_flush(moved, new) } else { moved }
+        if slot.count_realloc(C, old, new) || !slot.allows_alloc(C, new) { sample_or_flush(moved, new) } else { moved }
     }
 }
 
