@@ -37,6 +37,7 @@ impl Owner {
     fn alloc(&self, size: usize) -> bool {
         let event = match self.slot.count_ahead(size) {
             Ahead::AboveHigh if self.slot.raise_high() => Event::Counted(size),
+            Ahead::Sampled => (self.slot.raise_high(), Event::Counted(size)).1,
             Ahead::Refused if !self.slot.allows_alloc(Rust, size) => Event::Alloc(size),
             Ahead::Refused if self.slot.count_alloc(Rust, size) => Event::Counted(size),
             _ => return false,

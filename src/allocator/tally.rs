@@ -149,6 +149,7 @@ impl<A: GlobalAlloc> Tally<A> {
                     if block.is_null() { take_back(layout.size()) } else { block }
                 }
                 Ahead::AboveHigh => Self::alloc_above_high::<ZEROED>(layout, self),
+                Ahead::Sampled => Self::alloc_sampled(layout, ZEROED, self),
                 Ahead::Refused => Self::alloc_and_count::<ZEROED>(layout, self),
             }
         }
@@ -179,7 +180,21 @@ impl<A: GlobalAlloc> Tally<A> {
         }
     }
 
-    /// For a block that is too large to be counted ahead, or is to be sampled.
+    /// # Safety
+    /// As `alloc_small`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn alloc_sampled(layout: Layout, is_zeroed: bool, this: &Self) -> *mut u8 {
+        // SAFETY: as the caller promises.
+        let block = unsafe { this.alloc_small(layout, is_zeroed) };
+        if block.is_null() {
+            return take_back(layout.size());
+        }
+        engine::hot_slot().raise_high();
+        sample_or_flush(block, layout.size())
+    }
+
+    /// For a block that is too large to be counted ahead, or while the slot is forced onto the cold path.
     ///
     /// # Safety
     /// As `GlobalAlloc::alloc`.

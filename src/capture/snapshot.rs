@@ -14,7 +14,7 @@ use crate::{allocator, sys};
 ///
 /// See [`Snapshot`] for an example.
 pub fn snapshot() -> Snapshot {
-    guarded(|guard| of_now(guard, &|_| true, DeadStacks::Whole))
+    guarded(|guard| whole_snapshot_of(guard, &|_| true))
 }
 
 /// The heap as it stood at or near its peak, since the start or the last
@@ -39,6 +39,11 @@ pub fn peak_snapshot() -> Option<Snapshot> {
 /// A snapshot that holds only the `wanted` blocks and their stacks.
 pub(crate) fn snapshot_of(guard: &RecursionGuard, wanted: Wanted<'_>) -> Snapshot {
     of_now(guard, wanted, DeadStacks::LeftOut)
+}
+
+/// As [`snapshot_of`], with the totals of every stack, so that it can be compared with another.
+pub(crate) fn whole_snapshot_of(guard: &RecursionGuard, wanted: Wanted<'_>) -> Snapshot {
+    of_now(guard, wanted, DeadStacks::Whole)
 }
 
 /// A peak snapshot that holds only the `wanted` blocks and their stacks.

@@ -19,9 +19,9 @@ pub(super) fn measure_process(guard: &RecursionGuard, work: &mut dyn FnMut()) ->
     symbols::run_checked_code(guard, work);
     let after = capture::stats();
     Usage {
-        num_allocs: after.num_allocs - before.num_allocs,
+        num_allocs: after.num_allocs.saturating_sub(before.num_allocs),
         num_frees: after.num_frees - before.num_frees,
-        bytes_allocated: after.bytes_allocated - before.bytes_allocated,
+        bytes_allocated: after.bytes_allocated.saturating_sub(before.bytes_allocated),
         peak_bytes: after.peak_bytes_in_use.max(DISCARDED_PEAK.load(Relaxed)).saturating_sub(before.bytes_in_use),
         net_bytes: after.bytes_in_use as i64 - before.bytes_in_use as i64,
         c: after.c.zip(before.c).map(|(after, before)| after.minus(before)),

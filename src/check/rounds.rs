@@ -129,7 +129,7 @@ impl<'a> Rounds<'a> {
     fn checkpoint(&mut self, allow_for_timers: bool) -> Checkpoint {
         self.waiter.wait(self.guard, allow_for_timers);
         let counted = counted_bytes(self.plan.coverage);
-        let snapshot = capture::snapshot_of(self.guard, &|block| self.is_covered(block));
+        let snapshot = capture::whole_snapshot_of(self.guard, &|block| self.is_covered(block));
         let bytes = snapshot.buffers().iter().map(|buffer| buffer.size() as i64).sum();
         Checkpoint { run: self.runs, bytes, counted, snapshot }
     }

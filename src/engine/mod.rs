@@ -14,8 +14,6 @@ pub(crate) mod early;
 mod epitaph;
 mod filter;
 mod fork;
-#[cfg_attr(all(target_arch = "x86_64", target_pointer_width = "64", not(miri)), path = "fused/x86_64.rs")]
-#[cfg_attr(not(all(target_arch = "x86_64", target_pointer_width = "64", not(miri))), path = "fused/portable.rs")]
 mod fused;
 mod guard;
 pub(crate) mod hooks;

@@ -132,6 +132,11 @@ impl<Name: Copy + PartialEq> Registry<Name> {
         self.slots.with(|slots| self.totals.read(self.all(slots), slots.exited))
     }
 
+    #[allow(dead_code, reason = "only the control socket needs it")]
+    pub(crate) fn running_threads(&self) -> usize {
+        self.slots.with(|slots| slots.active.len())
+    }
+
     /// Lowers the peak to the bytes now in use, and returns them.
     pub(super) fn reset_peak(&self) -> i64 {
         self.slots.with(|slots| self.totals.reset_peak(self.all(slots)))

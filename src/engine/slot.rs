@@ -65,6 +65,8 @@ pub(crate) enum Ahead {
     Counted,
     /// It counted the block, and `raise_high` must follow once that is allocated.
     AboveHigh,
+    /// As `AboveHigh`, and the block has a sample point, so the cold path must follow too.
+    Sampled,
 }
 
 /// Two addresses from which a thread's thread-locals and its stack can be found.
@@ -235,8 +237,9 @@ impl Slot {
             return Ahead::Refused;
         }
         if count_down!(self.until_sample, size as i64) {
-            add_signed(&self.until_sample, size as i64);
-            return Ahead::Refused;
+            add(&self.allocs, 1);
+            add_signed(&self.room, -(size as i64));
+            return Ahead::Sampled;
         }
         add(&self.allocs, 1);
         if count_down!(self.room, size as i64) { Ahead::AboveHigh } else { Ahead::Counted }

@@ -16,10 +16,10 @@ macro_rules! reaches {
     };
 }
 
-pub(super) use {count_down, reaches};
+pub(crate) use {count_down, reaches};
 
 /// The `BITS` bits of a value from bit `LOWEST` up.
 #[inline(always)]
-pub(super) fn bits<const LOWEST: u32, const BITS: u32>(value: usize) -> usize {
+pub(crate) fn bits<const LOWEST: u32, const BITS: u32>(value: usize) -> usize {
     (value >> LOWEST) % (1 << BITS)
 }

@@ -11,7 +11,11 @@ macro_rules! count_down {
         let amount = $amount;
         // SAFETY: the offset is that of the field.
         unsafe {
-            super::fused::count_down_at::<Self, { std::mem::offset_of!(Self, $field) }>($slot, &$slot.$field, amount)
+            $crate::engine::fused::count_down_at::<Self, { std::mem::offset_of!(Self, $field) }>(
+                $slot,
+                &$slot.$field,
+                amount,
+            )
         }
     }};
 }
@@ -21,7 +25,7 @@ macro_rules! reaches {
         let value = $value;
         // SAFETY: the offset is that of the field.
         unsafe {
-            super::fused::Limit::is_reached_at::<Self, { std::mem::offset_of!(Self, $field) }>(
+            $crate::engine::fused::Limit::is_reached_at::<Self, { std::mem::offset_of!(Self, $field) }>(
                 &$slot.$field,
                 value,
                 $slot,
@@ -30,12 +34,12 @@ macro_rules! reaches {
     }};
 }
 
-pub(super) use {count_down, reaches};
+pub(crate) use {count_down, reaches};
 
 /// # Safety
 /// `_field` lies `OFFSET` bytes into `slot`. It is passed only so that its type is checked.
 #[inline(always)]
-pub(super) unsafe fn count_down_at<T, const OFFSET: usize>(slot: &T, _field: &AtomicI64, amount: i64) -> bool {
+pub(crate) unsafe fn count_down_at<T, const OFFSET: usize>(slot: &T, _field: &AtomicI64, amount: i64) -> bool {
     // SAFETY: this loads and stores an atomic of the caller's.
     unsafe {
         asm!(
@@ -48,7 +52,7 @@ pub(super) unsafe fn count_down_at<T, const OFFSET: usize>(slot: &T, _field: &At
 }
 
 /// An atomic that holds a limit for values of type `V`.
-pub(super) trait Limit<V> {
+pub(crate) trait Limit<V> {
     /// # Safety
     /// This lies `OFFSET` bytes into `slot`.
     unsafe fn is_reached_at<T, const OFFSET: usize>(&self, value: V, slot: &T) -> bool;
@@ -80,7 +84,7 @@ impl_limit! {
 
 /// A multiplication shifts into another register, which saves a copy.
 #[inline(always)]
-pub(super) fn bits<const LOWEST: u32, const BITS: u32>(value: usize) -> usize {
+pub(crate) fn bits<const LOWEST: u32, const BITS: u32>(value: usize) -> usize {
     let raised: usize;
     // SAFETY: this only computes.
     unsafe {

@@ -26,10 +26,11 @@ pub(super) fn snapshot_json(guard: &RecursionGuard) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A block is counted after it is allocated and before it is freed, so the allocator has at least this many.
+/// The allocator has at least this many blocks. A free is counted before it happens, and each thread may have counted one
+/// block that it has yet to get.
 fn counted_blocks() -> u64 {
     let counts = REGISTRY.read().counts;
-    counts.all.minus(counts.c).live_blocks()
+    counts.all.minus(counts.c).live_blocks().saturating_sub(REGISTRY.running_threads() as u64)
 }
 
 /// Sends all but the last reply of `Request::Freeze`, and returns that.
