@@ -37,11 +37,12 @@ pub fn peak_snapshot() -> Option<Snapshot> {
 }
 
 /// A snapshot that holds only the `wanted` blocks and their stacks.
+#[cfg(any(feature = "bench", feature = "metrics"))]
 pub(crate) fn snapshot_of(guard: &RecursionGuard, wanted: Wanted<'_>) -> Snapshot {
     of_now(guard, wanted, DeadStacks::LeftOut)
 }
 
-/// As [`snapshot_of`], with the totals of every stack, so that it can be compared with another.
+/// A snapshot of the `wanted` blocks, with the totals of every stack, so that it can be compared with another.
 pub(crate) fn whole_snapshot_of(guard: &RecursionGuard, wanted: Wanted<'_>) -> Snapshot {
     of_now(guard, wanted, DeadStacks::Whole)
 }
