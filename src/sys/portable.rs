@@ -39,6 +39,10 @@ pub(crate) fn now() -> u64 {
     START.get_or_init(Instant::now).elapsed().as_nanos() as u64
 }
 
+pub(crate) fn quick_now() -> u64 {
+    now()
+}
+
 /// A number for the calling thread, counted from 1.
 pub(crate) fn thread_id() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(1);
