@@ -1,10 +1,13 @@
 //! Compiles the engine's concurrent parts, as they ship, against loom.
 //!
-//! Only `sync`, where the engine gets its primitives, and `arena`, where it gets its memory, are replaced.
+//! Only `sync`, where the engine gets its primitives, and `arena`, where it gets its memory, are replaced. `pending` is
+//! plain data under a lock, and is left empty.
 
 #![cfg(test)]
 #![allow(dead_code, reason = "the models do not reach all of the engine")]
 
+#[path = "../../src/engine/blocks.rs"]
+mod blocks;
 #[path = "../../src/engine/counts.rs"]
 mod counts;
 #[path = "../../src/engine/filter.rs"]
@@ -27,6 +30,9 @@ mod totals;
 
 mod arena {
     pub(crate) use allocator_api2::alloc::Global as Arena;
+}
+mod pending {
+    pub(crate) struct Pending;
 }
 mod counter_models;
 mod sync;

@@ -8,7 +8,8 @@ use loom::thread;
 
 use crate::filter::Filter;
 use crate::model;
-use crate::table::{Entry, Table};
+use crate::blocks::Entry;
+use crate::table::Table;
 
 /// The table, called as the cold path calls it.
 #[derive(Clone)]
@@ -24,12 +25,12 @@ impl Heap {
     }
 
     fn track(&self, address: usize, value: char) {
-        assert!(self.table.insert(Entry { address, epoch: self.table.epoch(), value }));
+        assert!(self.table.insert(address, self.table.epoch(), || value));
     }
 
     fn free(&self, address: usize) -> Option<char> {
-        let entry = (self.filter.cell(address) != 0).then(|| self.table.remove(address, || panic!("out of memory")))?;
-        entry.map(|entry| entry.value)
+        let remove = || self.table.remove(address, || panic!("out of memory"), |entry: &Entry<char>| entry.value);
+        (self.filter.cell(address) != 0).then(remove)?
     }
 
     fn live(&self) -> String {

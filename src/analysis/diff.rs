@@ -1,13 +1,14 @@
 //! The change between two snapshots.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
 use super::sites::{SiteSums, by_operation};
 use crate::capture::AllocationMark;
-use crate::engine::{Churn, RecursionGuard, guarded};
+use crate::engine::{Amount, Churn, RecursionGuard, guarded};
 use crate::model::{Buffer, Site, Snapshot};
 
 /// What changed from one [`Snapshot`] to a later one.
@@ -75,6 +76,9 @@ impl Snapshot {
             }
             let mut sites = sums.finish();
             sites.retain(|site| !site.live.is_zero());
+            if self.stats.num_allocs >= earlier.stats.num_allocs {
+                sites.iter_mut().for_each(restart_if_folded);
+            }
             let net_bytes = self.bytes_in_use as i64 - earlier.bytes_in_use as i64;
             Diff { net_bytes, elapsed: Duration::from_nanos(self.time.abs_diff(earlier.time)), sites, buffers }
         })
@@ -87,6 +91,15 @@ impl AllocationMark {
         let (mut sums, stacks) = (SiteSums::new(guard), self.stacks_since(guard));
         stacks.iter().for_each(|(stack, amount)| sums.add_allocated(stack, *amount, true));
         sums.finish()
+    }
+}
+
+/// A stack with no live block can be folded into a shorter one, and its sums start again. Then all that is known of what
+/// it allocated between two snapshots is what it gained.
+fn restart_if_folded(site: &mut Site) {
+    if site.allocated.blocks.value.min(site.allocated.bytes.value) < -0.5 {
+        site.allocated = if site.live.bytes.value > 0.0 { site.live } else { Amount::default() };
+        site.churn = site.churn.as_ref().map(|_| Arc::default());
     }
 }
 

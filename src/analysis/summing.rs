@@ -84,7 +84,7 @@ mod tests {
     fn sums_keep_each_stacks_bytes_its_extremes_and_the_course_of_its_births() {
         const NOW: u64 = 100_000_000_000;
         let mut random = fastrand::Rng::with_seed(1);
-        let stacks = [&[1_u64], &[2], &[3]].map(|addresses| Arc::new(Stack::in_process(addresses, Default::default())));
+        let stacks = [1, 2, 3].map(|address| Arc::new(Stack::in_process([address].into(), Default::default())));
         let buffer = |address: u64| {
             let (born, size, weight) = (random.u64(..NOW), random.u64(1..500), 1.0 + random.f32());
             let stack = stacks[random.usize(..100).saturating_sub(97)].clone();

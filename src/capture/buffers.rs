@@ -9,29 +9,30 @@ use foldhash::fast::FixedState;
 
 use super::external::{self, ExternalKind};
 use super::{labels, tags};
-use crate::engine::{Entry, LiveBlock, RecursionGuard, StackNode, TABLE};
+use crate::engine::{Entry, LiveBlock, MAX_FRAMES, RecursionGuard, StackId, StackReader, TABLE};
 use crate::model::{Buffer, DeviceTotal};
 use crate::symbols::Stack;
 
 /// Selects tracked blocks.
 pub(crate) type Wanted<'a> = &'a dyn Fn(&LiveBlock) -> bool;
 
-/// Makes buffers that share one `Stack` for each of the engine's stacks, so that each is resolved once.
+/// Makes buffers that share one `Stack` for each of the engine's stacks, so that each is resolved once. It must be made
+/// before the blocks are copied, or their stacks could be gone.
 #[derive(Default)]
 pub(super) struct Converter {
-    /// By the address of the engine's node.
-    stacks: HashMap<usize, Arc<Stack>, FixedState>,
+    reader: StackReader,
+    stacks: HashMap<StackId, Arc<Stack>, FixedState>,
 }
 
 impl Converter {
-    pub(super) fn stack(&mut self, node: &'static StackNode) -> Arc<Stack> {
-        let stack = self.stacks.entry(std::ptr::from_ref(node).addr());
-        stack.or_insert_with(|| Arc::new(Stack::in_process(node.addresses, node.source()))).clone()
+    pub(super) fn stack(&mut self, id: StackId) -> Arc<Stack> {
+        let make = || Arc::new(Stack::in_process(self.reader.addresses(id, MAX_FRAMES), id.source()));
+        self.stacks.entry(id).or_insert_with(make).clone()
     }
 
     /// Whether a buffer of this stack has been made.
-    pub(super) fn has(&self, node: &StackNode) -> bool {
-        self.stacks.contains_key(&std::ptr::from_ref(node).addr())
+    pub(super) fn has(&self, id: StackId) -> bool {
+        self.stacks.contains_key(&id)
     }
 
     /// The block as it was when `epoch` began. If it had its label by then, it was tracked for certain and

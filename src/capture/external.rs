@@ -65,7 +65,8 @@ pub(crate) fn register(
 
 pub(crate) fn unregister(kind: ExternalKind, id: usize) {
     with_registered(|registered| {
-        let block = registered.live[kind as usize].remove(&id).filter(|_| kind == ExternalKind::Buffer)?;
+        let block = registered.live[kind as usize].remove(&id).inspect(LiveBlock::release);
+        let block = block.filter(|_| kind == ExternalKind::Buffer)?;
         let total = registered.devices.get_mut(labels::from_label(block.label.as_ref()?)?.device())?;
         (total.buffers, total.bytes) = (total.buffers - 1, total.bytes.wrapping_sub(block.size as u64));
         Some(())

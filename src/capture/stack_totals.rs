@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::buffers::Converter;
-use crate::engine::{self, Amount, Churn, RecursionGuard, Source, StackNode};
+use crate::engine::{self, Amount, Churn, RecursionGuard, Source, StackId, StackReader, Totals, importance};
 use crate::model::sort_by_number;
 use crate::symbols::Stack;
 use crate::sys;
@@ -37,83 +36,73 @@ pub(super) struct StackTotals {
 impl StackTotals {
     /// `converter` has made the snapshot's buffers.
     pub(super) fn read(converter: &mut Converter, dead_stacks: DeadStacks) -> Self {
-        let (mut totals, mut dead) = (Self::default(), Vec::new());
-        engine::for_each_stack(|node| match dead_stacks {
-            DeadStacks::Folded if !converter.has(node) => dead.push((importance(node), node)),
-            DeadStacks::LeftOut if !converter.has(node) => {}
-            _ => totals.add(converter, node),
+        let (reader, mut totals, mut dead) = (StackReader::default(), Self::default(), Vec::new());
+        engine::for_each_stack(&reader, &mut |id, own| match dead_stacks {
+            DeadStacks::Folded if !converter.has(id) => dead.push((id, own)),
+            DeadStacks::LeftOut if !converter.has(id) => {}
+            _ => totals.push(&mut || converter.stack(id), own),
         });
         if dead.len() > 2 * MAX_DEAD {
-            sort_by_number(&mut dead, |&(importance, _)| u64::MAX - importance);
-            // Visiting the nodes in the order of their memory is several times faster.
-            sort_by_number(&mut dead[MAX_DEAD..], |&(_, node)| std::ptr::from_ref(node).addr() as u64);
-            let folded = [32, 24, 18, 14, 11, 8, 5, 0].into_iter().find_map(|depth| fold(&dead[MAX_DEAD..], depth));
-            for ((addresses, source), (amount, churn)) in folded.unwrap_or_default() {
-                totals.push(&mut || Arc::new(Stack::in_process(addresses, source)), amount, churn, 0);
+            sort_by_number(&mut dead, |(_, own)| u64::MAX - importance(own.allocated));
+            let mut depths = [32, 24, 18, 14, 11, 8, 5, 0].into_iter();
+            for ((addresses, source), sum) in
+                depths.find_map(|depth| fold(&reader, &dead[MAX_DEAD..], depth)).unwrap_or_default()
+            {
+                totals.push(&mut || Arc::new(Stack::in_process(addresses.clone(), source)), sum);
             }
             dead.truncate(MAX_DEAD);
         }
-        dead.into_iter().for_each(|(_, node)| totals.add(converter, node));
+        dead.into_iter().for_each(|(id, own)| totals.push(&mut || converter.stack(id), own));
         totals
     }
 
-    fn add(&mut self, converter: &mut Converter, node: &'static StackNode) {
-        self.push(&mut || converter.stack(node), node.allocated(), node.churn.read(), node.longest_life.load(Relaxed));
-    }
-
-    fn push(&mut self, stack: &mut dyn FnMut() -> Arc<Stack>, amount: Amount, churn: Churn, longest_life: u64) {
-        let (has_allocated, has_churn) = (amount.blocks.value > 0.0, churn != Churn::default());
+    fn push(&mut self, stack: &mut dyn FnMut() -> Arc<Stack>, Totals { allocated, churn, longest_life }: Totals) {
+        let (has_allocated, has_churn) = (allocated.blocks.value > 0.0, churn != Churn::default());
         if has_allocated || has_churn || longest_life > 0 {
             let stack = stack();
             self.longest_lives.extend((longest_life > 0).then(|| (stack.clone(), longest_life)));
             self.churn.extend(has_churn.then(|| (stack.clone(), churn)));
-            self.allocated.extend(has_allocated.then_some((stack, amount)));
+            self.allocated.extend(has_allocated.then_some((stack, allocated)));
         }
     }
 }
 
-/// What each stack had allocated at one moment. Taking it copies no stack and no block.
+/// What each stack had allocated at one moment. Taking it copies no stack and no block. While it exists, no stack is
+/// dropped.
 pub(crate) struct AllocationMark {
     pub(crate) time: u64,
-    /// By the address of the engine's node.
-    amounts: HashMap<usize, Amount, FixedState>,
+    reader: StackReader,
+    amounts: HashMap<StackId, Amount, FixedState>,
 }
 
 impl AllocationMark {
     pub(crate) fn now(_: &RecursionGuard) -> Self {
-        let mut amounts = HashMap::default();
-        engine::for_each_stack(|node| _ = amounts.insert(std::ptr::from_ref(node).addr(), node.allocated()));
-        Self { time: sys::now(), amounts }
+        let (reader, mut amounts) = (StackReader::default(), HashMap::default());
+        engine::for_each_stack(&reader, &mut |id, own| _ = amounts.insert(id, own.allocated));
+        Self { time: sys::now(), reader, amounts }
     }
 
     /// The stacks that have allocated since, with how much.
     pub(crate) fn stacks_since(&self, _: &RecursionGuard) -> Vec<(Arc<Stack>, Amount)> {
         let (mut converter, mut stacks) = (Converter::default(), Vec::new());
-        engine::for_each_stack(|node| {
-            let mut change =
-                self.amounts.get(&std::ptr::from_ref(node).addr()).copied().unwrap_or_default().cancelled();
-            change += node.allocated();
-            stacks.extend((change.blocks.value >= 0.5).then(|| (converter.stack(node), change)));
+        engine::for_each_stack(&self.reader, &mut |id, own| {
+            let mut change = self.amounts.get(&id).copied().unwrap_or_default().cancelled();
+            change += own.allocated;
+            stacks.extend((change.blocks.value >= 0.5).then(|| (converter.stack(id), change)));
         });
         stacks
     }
 }
 
-/// Very many small blocks matter as much as a few large ones, so each block counts as a kibibyte more.
-fn importance(node: &StackNode) -> u64 {
-    let Amount { bytes, blocks } = node.allocated();
-    (bytes.value + 1024.0 * blocks.value) as u64
-}
-
-type Folded = IndexMap<(&'static [u64], Source), (Amount, Churn), FixedState>;
+type Folded = IndexMap<(Box<[u64]>, Source), Totals, FixedState>;
 
 /// Sums stacks by their innermost `depth` addresses, unless that leaves too many.
-fn fold(nodes: &[(u64, &'static StackNode)], depth: usize) -> Option<Folded> {
+fn fold(reader: &StackReader, stacks: &[(StackId, Totals)], depth: usize) -> Option<Folded> {
     let mut sums = Folded::default();
-    for (_, node) in nodes {
-        let sum = sums.entry((&node.addresses[..node.addresses.len().min(depth)], node.source())).or_default();
-        sum.0 += node.allocated();
-        sum.1 += node.churn.read();
+    for &(id, own) in stacks {
+        let sum = sums.entry((reader.addresses(id, depth), id.source())).or_default();
+        sum.allocated += own.allocated;
+        sum.churn += own.churn;
         if sums.len() > MAX_DEAD {
             return None;
         }

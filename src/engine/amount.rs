@@ -4,8 +4,6 @@
 //! block that is tracked for certain has `w = 1`, and adds no variance.
 
 use std::ops::AddAssign;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// An estimate under construction. Variances add up, which standard errors do not.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -82,26 +80,5 @@ impl std::iter::Sum for Amount {
         let mut sum = Self::default();
         amounts.for_each(|amount| sum += amount);
         sum
-    }
-}
-
-/// Sums that any thread can add to, as the bits of `f64`s. They count exactly up to 2^53.
-pub(super) struct AtomicSums<const N: usize>([AtomicU64; N]);
-
-impl<const N: usize> AtomicSums<N> {
-    pub(super) const fn new() -> Self {
-        Self([const { AtomicU64::new(0) }; N])
-    }
-
-    #[inline]
-    pub(super) fn add(&self, terms: [f64; N]) {
-        // The variances of a block that is tracked for certain are zero.
-        for (sum, term) in self.0.iter().zip(terms).filter(|&(_, term)| term != 0.0) {
-            let _ = sum.fetch_update(Relaxed, Relaxed, |old| Some((f64::from_bits(old) + term).to_bits()));
-        }
-    }
-
-    pub(super) fn read(&self) -> [f64; N] {
-        self.0.each_ref().map(|sum| f64::from_bits(sum.load(Relaxed)))
     }
 }

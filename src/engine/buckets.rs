@@ -37,21 +37,13 @@ pub(crate) fn bucket_range(bucket: usize) -> RangeInclusive<u64> {
     lowest..=lowest | ((1 << shift) - 1)
 }
 
-#[inline(never)]
-fn units(weight: f32) -> u64 {
-    (weight * WEIGHT_UNIT as f32 + 0.5) as u64
-}
-
 impl Buckets {
     pub(super) const fn new() -> Self {
         Self([const { [const { AtomicU64::new(0) }; BUCKETS] }; COPIES])
     }
 
-    #[inline]
     pub(super) fn add(&self, thread: u32, value: u64, weight: f32) {
-        // Converting the float costs a dozen instructions, which exact mode can skip, since every weight is 1
-        // there.
-        let units = if weight == 1.0 { WEIGHT_UNIT } else { units(weight) };
+        let units = (weight * WEIGHT_UNIT as f32 + 0.5) as u64;
         self.0[thread as usize % COPIES][bucket_of(value)].fetch_add(units, Relaxed);
     }
 
@@ -66,6 +58,30 @@ impl Buckets {
     pub(super) fn resident_bytes(&self) -> usize {
         let pages = self.0.as_flattened().chunks(crate::sys::PAGE / size_of::<u64>());
         pages.filter(|page| page.iter().any(|bucket| bucket.load(Relaxed) != 0)).count() * crate::sys::PAGE
+    }
+}
+
+/// One thread's blocks of weight 1 that a histogram does not have yet. A bucket is passed on when its byte is full.
+pub(super) struct PendingBuckets([u8; BUCKETS]);
+
+impl PendingBuckets {
+    #[inline]
+    pub(super) fn add(&mut self, value: u64, shared: &Buckets) {
+        let bucket = bucket_of(value);
+        self.0[bucket] = self.0[bucket].wrapping_add(1);
+        if self.0[bucket] == 0 {
+            shared.0[0][bucket].fetch_add(WEIGHT_UNIT << u8::BITS, Relaxed);
+        }
+    }
+
+    pub(super) fn flush(&mut self, shared: &Buckets) {
+        // Most runs are empty, and one comparison skips them.
+        const RUN: usize = 1 << STEP_BITS;
+        for (run, shared) in self.0.chunks_mut(RUN).zip(shared.0[0].chunks(RUN)).filter(|it| *it.0 != [0; RUN]) {
+            for (count, shared) in run.iter_mut().zip(shared).filter(|it| *it.0 != 0) {
+                shared.fetch_add(WEIGHT_UNIT * u64::from(std::mem::take(count)), Relaxed);
+            }
+        }
     }
 }
 

@@ -6,14 +6,11 @@
 //! This code runs inside the allocator and must not unwind.
 
 use std::ops::AddAssign;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use allocator_api2::boxed::Box;
 
-use super::amount::{Amount, AtomicSums, Sum};
+use super::amount::{Amount, Sum};
 use super::arena::Arena;
-use super::link::{self, Link};
 
 /// Sizes are put in classes by their power of two. The last class takes all from 256 GiB on.
 const CLASSES: usize = 40;
@@ -35,6 +32,11 @@ pub(crate) struct Churn {
 }
 
 impl Churn {
+    pub(super) fn new(Lives { freed, covariance, temporaries }: Lives, regrowth: Option<&Regrowth>) -> Self {
+        let (reallocs, usual_size) = regrowth.map(|it| (it.reallocs, it.usual_size())).unwrap_or_default();
+        Self { lives: freed, lives_covariance: covariance, temporaries, reallocs, usual_size }
+    }
+
     /// Adding this subtracts an earlier reading.
     pub(crate) fn cancelled(self) -> Self {
         let temporaries = Sum { value: -self.temporaries.value, variance: -self.temporaries.variance };
@@ -55,86 +57,67 @@ impl AddAssign for Churn {
     }
 }
 
-pub(crate) struct ChurnCounters {
-    lives: AtomicSums<4>,
-    lives_covariance: AtomicSums<1>,
-    temporaries: AtomicSums<2>,
-    /// Empty until the stack is seen to call `realloc`, which few do.
-    regrowth: Link<Regrowth>,
+/// The part of a [`Churn`] that frees add to.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Lives {
+    pub(super) freed: Amount,
+    pub(super) covariance: f64,
+    pub(super) temporaries: Sum,
 }
 
-struct Regrowth {
-    reallocs: AtomicSums<4>,
+impl Lives {
+    #[inline]
+    pub(super) fn of_block(nanos: u64, weight: f64, is_temporary: bool) -> Self {
+        let freed = Amount::sample(nanos as f64, weight);
+        let temporaries = if is_temporary { freed.blocks } else { Sum::default() };
+        Self { freed, covariance: freed.blocks.variance * nanos as f64, temporaries }
+    }
+}
+
+impl AddAssign for Lives {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.freed += other.freed;
+        self.covariance += other.covariance;
+        self.temporaries += other.temporaries;
+    }
+}
+
+/// The part of a [`Churn`] that calls to `realloc` add to.
+pub(crate) struct Regrowth {
+    reallocs: Amount,
     /// For each size class: the blocks that were not reallocated again, and the largest size that any had.
-    ends: [(AtomicSums<1>, AtomicU64); CLASSES],
-}
-
-impl ChurnCounters {
-    pub(super) const fn new() -> Self {
-        Self {
-            lives: AtomicSums::new(),
-            lives_covariance: AtomicSums::new(),
-            temporaries: AtomicSums::new(),
-            regrowth: Link::new(),
-        }
-    }
-
-    #[inline]
-    pub(super) fn count_free(&self, nanos: u64, weight: f64, is_temporary: bool) {
-        let life = Amount::sample(nanos as f64, weight);
-        self.lives.add(life.to_array());
-        self.lives_covariance.add([life.blocks.variance * nanos as f64]);
-        if is_temporary {
-            self.temporaries.add([life.blocks.value, life.blocks.variance]);
-        }
-    }
-
-    pub(super) fn count_realloc(&self, copied: usize, weight: f64) {
-        if let Some(regrowth) = self.regrowth.get().or_else(|| self.add_regrowth()) {
-            regrowth.reallocs.add(Amount::sample(copied as f64, weight).to_array());
-        }
-    }
-
-    #[cold]
-    fn add_regrowth(&self) -> Option<&'static Regrowth> {
-        link::charge(size_of::<Regrowth>())?;
-        let ends = [const { (AtomicSums::new(), AtomicU64::new(0)) }; CLASSES];
-        self.regrowth.publish(Box::try_new_in(Regrowth { reallocs: AtomicSums::new(), ends }, Arena).ok()?)
-    }
-
-    /// Counts a block as its buffer's last. If it is reallocated after all, a negative `weight` takes that back. Returns
-    /// false, and counts nothing, unless the stack has been seen to call `realloc`.
-    #[inline]
-    pub(super) fn count_end(&self, size: usize, weight: f64) -> bool {
-        let Some(regrowth) = self.regrowth.get() else { return false };
-        let class = (usize::BITS - size.saturating_sub(1).leading_zeros()) as usize;
-        let (blocks, largest) = &regrowth.ends[class.min(CLASSES - 1)];
-        blocks.add([weight]);
-        largest.fetch_max(size as u64, Relaxed);
-        true
-    }
-
-    pub(crate) fn read(&self) -> Churn {
-        let ([lives_covariance], [value, variance]) = (self.lives_covariance.read(), self.temporaries.read());
-        let (lives, regrowth) = (Amount::from_array(self.lives.read()), self.regrowth.get());
-        Churn {
-            lives,
-            lives_covariance,
-            temporaries: Sum { value, variance },
-            reallocs: regrowth.map(|it| Amount::from_array(it.reallocs.read())).unwrap_or_default(),
-            usual_size: regrowth.map_or(0, Regrowth::usual_size),
-        }
-    }
+    ends: [(f64, u64); CLASSES],
 }
 
 impl Regrowth {
+    /// Counts a call in `regrowth`, which is first made if there is none.
+    pub(super) fn count_realloc(regrowth: &mut Option<Box<Self, Arena>>, copied: usize, weight: f32) {
+        if regrowth.is_none() {
+            *regrowth = Box::try_new_in(Self { reallocs: Amount::default(), ends: [(0.0, 0); CLASSES] }, Arena).ok();
+        }
+        regrowth.iter_mut().for_each(|it| it.reallocs += Amount::sample(copied as f64, weight.into()));
+    }
+
+    /// Counts a block as its buffer's last. If it is reallocated after all, a negative `weight` takes that back.
+    pub(super) fn count_end(&mut self, size: usize, weight: f32) {
+        let class = (usize::BITS - size.saturating_sub(1).leading_zeros()) as usize;
+        let (blocks, largest) = &mut self.ends[class.min(CLASSES - 1)];
+        (*blocks, *largest) = (*blocks + f64::from(weight), (*largest).max(size as u64));
+    }
+
+    pub(super) fn absorb(&mut self, other: &Self) {
+        self.reallocs += other.reallocs;
+        self.ends.iter_mut().zip(&other.ends).for_each(|(own, other)| *own = (own.0 + other.0, own.1.max(other.1)));
+    }
+
     fn usual_size(&self) -> u64 {
-        let ends = || self.ends.iter().map(|(blocks, largest)| (blocks.read()[0], largest)).filter(|it| it.0 >= 0.5);
+        let ends = || self.ends.iter().filter(|(blocks, _)| *blocks >= 0.5);
         let mut rest = USUAL_SHARE * ends().map(|(blocks, _)| blocks).sum::<f64>();
         let usual = ends().find(|(blocks, _)| {
             rest -= blocks;
             rest <= 0.0
         });
-        usual.map_or(0, |(_, largest)| largest.load(Relaxed))
+        usual.map_or(0, |&(_, largest)| largest)
     }
 }

@@ -12,7 +12,7 @@ use super::live_block::TABLE;
 use super::lock::Lock;
 use super::mailbox::MAILBOX;
 use super::registry::REGISTRY;
-use super::{arena, quarantine, thread_state};
+use super::{arena, quarantine, stacks, thread_state};
 use crate::sys::{self, ThreadName};
 
 static DEPTH: AtomicU64 = AtomicU64::new(0);
@@ -79,6 +79,8 @@ extern "C" fn lock_all() {
     unsafe { REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.cold.acquire())) };
     TABLE.peak.acquire();
     TABLE.shards.iter().for_each(|shard| shard.0.acquire());
+    stacks::SHARDS.iter().for_each(|shard| shard.0.acquire());
+    stacks::FOLDED.acquire();
     quarantine::STATE.acquire();
     arena::HEAP.acquire();
 }
@@ -95,6 +97,8 @@ fn unlock_all(in_child: bool) {
     unsafe {
         arena::HEAP.release();
         quarantine::STATE.release();
+        stacks::FOLDED.release();
+        stacks::SHARDS.iter().for_each(|shard| shard.0.release());
         TABLE.shards.iter().for_each(|shard| shard.0.release());
         TABLE.peak.release();
         REGISTRY.slots.with_held(|slots| REGISTRY.all(slots).for_each(|slot| slot.cold.release()));
@@ -112,6 +116,7 @@ extern "C" fn in_child() {
     MAILBOX.request.store(0, Relaxed);
     unlock_all(true);
     TABLE.peak.with(|peak| peak.readers = 0);
+    stacks::PAUSES.store(0, Relaxed);
     quarantine::STATE.with(|state| state.sweeper = None);
     let mine = thread_state::with(thread_state::ThreadState::after_fork);
     REGISTRY.slots.with(|slots| {

@@ -6,133 +6,61 @@
 //! This code runs inside the allocator. It never resolves symbols, formats text or calls the program's code.
 //! For a call from C, the C library may hold any of its locks, so nothing is called that takes one.
 
-use std::sync::Arc;
-
-use super::buckets::{LIFETIMES, SIZES};
+use super::blocks::Entry;
 use super::counts::Source;
 use super::filter::FILTER;
-use super::label::Label;
 use super::live_block::{LiveBlock, TABLE};
+use super::new_block::{NewBlock, Replaced, force_cold_path};
 use super::registry::REGISTRY;
-use super::table::Entry;
+use super::sampler::LARGE;
 use super::thread_state::{self, ThreadState};
 use super::totals::Event;
-use super::unwind::{self, Boundary};
+use super::track::Ended;
+use super::unwind::{Boundary, Origin};
 use super::{early, mailbox, track};
-use crate::sys;
 
 /// Accounts for a new block. `is_counted` says whether the hot path has already updated the counters.
-#[cfg_attr(not(debug_assertions), inline(always))]
+#[inline(always)]
 pub(crate) fn on_alloc(source: Source, address: usize, size: usize, is_counted: bool, boundary: Boundary) {
-    let event = if is_counted { Event::Counted(size) } else { Event::Alloc(size) };
-    on_new_block(source, address, size, event, None, boundary);
-}
-
-/// What a `realloc` passes on from the old block to the new one.
-struct Replaced {
-    /// The old block's weight, or zero if it was not sampled.
-    weight: f32,
-    copied: usize,
-    label: Option<Arc<Label>>,
-}
-
-/// Counts a new block, and tracks it if it is sampled or keeps a label from before a `realloc`.
-/// This is inlined, because each frame of ours is one more step for the unwinder.
-#[cfg_attr(not(debug_assertions), inline(always))]
-fn on_new_block(
-    source: Source,
-    address: usize,
-    size: usize,
-    event: Event,
-    replaced: Option<Replaced>,
-    boundary: Boundary,
-) {
-    let slot = thread_state::with(ThreadState::slot);
-    let outcome = REGISTRY.totals.record(slot, source, event);
-    // The hot path does not say that a sampled block came from a `realloc`. So those calls are sampled by their old
-    // block, which sends them here if it is tracked.
-    let (realloc_weight, copied, label) =
-        replaced.map_or((0.0, 0, None), |it| (if outcome.is_certain { 1.0 } else { it.weight }, it.copied, it.label));
-    let (is_tracked, mut time) = (outcome.weight.is_some() || label.is_some(), None);
-    if is_tracked || realloc_weight > 0.0 {
-        let _unasked = (source == Source::C).then(unwind::Unasked::start);
-        let block = LiveBlock::here(source, size, outcome.weight.unwrap_or(0.0), label, boundary);
-        if realloc_weight > 0.0 {
-            block.stack.churn.count_realloc(copied, realloc_weight.into());
-        }
-        time = Some(block.born);
-        if is_tracked {
-            start_tracking(address, block);
-        }
-    }
-    if !is_tracked && early::note(source, address, size) {
-        // The process's first few blocks are noted for retainers scans, so the next call must come here too.
-        slot.cold.with(|_| slot.force_cold_path());
-    }
-    // This comes after the insertion, so that the block that sets a new peak is part of that peak.
-    // The total is read again, because other threads may have freed much while this one walked its stack.
-    if outcome.total > TABLE.bytes_at_peak() {
-        TABLE.raise_peak(outcome.total.min(REGISTRY.totals.total()), time.unwrap_or_else(sys::now));
-    }
-    if mailbox::has_request() {
-        match source {
-            Source::Rust => answer_mailbox(),
-            // Starting a thread takes the C library's locks, so the request waits for a call from Rust.
-            Source::C => slot.cold.with(|_| slot.force_cold_path()),
-        }
-    }
-}
-
-#[inline]
-fn start_tracking(address: usize, mut block: LiveBlock) {
-    let LiveBlock { size, stack, weight, .. } = block;
-    thread_state::with(|state| {
-        // `forbid_allocs` reports the first block that the thread tracks.
-        state.first.set(state.first.get().or(Some((stack, size))));
-        state.set_newest(address);
-    });
-    if weight > 0.0 {
-        stack.count(size, weight);
-        SIZES.add(block.thread, size as u64, weight);
-        block.is_counted_as_end = stack.churn.count_end(size, weight.into());
-    }
-    track::insert(Entry { address, epoch: TABLE.epoch(), value: block });
-}
-
-#[cold]
-#[inline(never)]
-fn answer_mailbox() {
-    // Starting a thread takes some stack. Without that, another call or thread answers.
-    if sys::has_room_below(std::ptr::from_ref(&std::hint::black_box(0_u8)).addr(), 8 << 10) {
-        super::guard::guarded(|_| mailbox::take_request());
-    }
+    NewBlock { origin: Origin::here(boundary), source, address, size }.allocated(is_counted);
 }
 
 /// Accounts for a block that is about to be freed.
 pub(crate) fn on_free(source: Source, address: usize, size: usize) {
-    let entry = FILTER.may_be_tracked(address).then(|| TABLE.remove(address, track::count_dropped)).flatten();
-    if let Some(entry) = &entry {
-        record_lifetime(entry);
-    }
-    if !thread_state::hot_slot().count_free_unless_due(source, size) {
-        let slot = thread_state::with(|state| if source == Source::C { state.slot_for_c_free() } else { state.slot() });
-        REGISTRY.totals.record(slot, source, Event::Free(size));
-        // A request that waits needs the next allocation to take the cold path.
-        if entry.is_none() && early::forget(address) || mailbox::has_request() {
-            slot.cold.with(|_| slot.force_cold_path());
+    thread_state::with(|state| {
+        let ended =
+            if FILTER.may_be_tracked(address) { TABLE.remove(address, track::count_dropped, Ended::of) } else { None };
+        let Some(ended) = ended else {
+            return count_free(state, source, address, size, /* was_tracked */ false);
+        };
+        let freed = ended.freed(state, address);
+        // In exact mode, one visit to the slot counts both the call and the block.
+        if state.is_exact() && ended.weight == 1.0 && !mailbox::has_request() {
+            let slot = state.slot();
+            let is_counted = slot.cold.with(|cold| {
+                REGISTRY.totals.record_locked(slot, cold, source, Event::Free(size));
+                cold.pending.as_mut().map(|pending| pending.count_free(ended.stack, freed)).is_some()
+            });
+            if is_counted {
+                return;
+            }
+        } else {
+            count_free(state, source, address, size, /* was_tracked */ true);
         }
-    }
+        ended.count(freed, None);
+    });
 }
 
-/// The block's free must not have been counted yet.
-#[inline]
-fn record_lifetime(Entry { address, value: block, .. }: &Entry<LiveBlock>) {
-    let life = sys::now().saturating_sub(block.born);
-    block.stack.note_life(life);
-    if block.weight > 0.0 {
-        LIFETIMES.add(block.thread, life, block.weight);
-        let is_temporary = thread_state::with(|state| state.is_newest(*address, block.thread));
-        block.stack.churn.count_free(life, block.weight.into(), is_temporary);
+/// Adds a free to the counters.
+#[inline(never)]
+fn count_free(state: &ThreadState, source: Source, address: usize, size: usize, was_tracked: bool) {
+    if !thread_state::hot_slot().count_free_unless_due(source, size) {
+        let slot = if source == Source::C { state.slot_for_c_free() } else { state.slot() };
+        REGISTRY.totals.record(slot, source, Event::Free(size));
+        // A request that waits needs the next allocation to take the cold path.
+        if !was_tracked && early::forget(address) || mailbox::has_request() {
+            force_cold_path(slot);
+        }
     }
 }
 
@@ -150,27 +78,37 @@ impl Realloc {
     }
 
     /// Accounts for the result. An `address` of zero means that the call failed, and the old block stays.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end(self, source: Source, address: usize, size: usize, boundary: Boundary) {
-        if address == 0 {
+        let new = NewBlock { origin: Origin::here(boundary), source, address, size };
+        thread_state::with(|state| self.end_with(state, &new));
+    }
+
+    #[inline(never)]
+    fn end_with(self, state: &ThreadState, new: &NewBlock) {
+        if new.address == 0 {
             self.entry.map(track::insert);
             return;
         }
-        let copied = if address == self.address { 0 } else { self.size.min(size) };
-        let mut replaced = Replaced { weight: 0.0, copied, label: None };
+        let copied = if new.address == self.address { 0 } else { self.size.min(new.size) };
+        let mut replaced = Replaced { copied, ..Replaced::default() };
         if let Some(entry) = self.entry {
             if !TABLE.keep_for_peak(&entry) {
                 track::count_dropped();
             }
-            record_lifetime(&entry);
-            let old = entry.value;
-            if old.is_counted_as_end {
-                old.stack.churn.count_end(old.size, -f64::from(old.weight));
-            }
-            (replaced.weight, replaced.label) = (old.weight, old.label);
+            let ended = Ended::of(&entry);
+            ended.count(ended.freed(state, self.address), entry.value.is_counted_as_end.then_some(entry.value.size));
+            (replaced.weight, replaced.label) = (entry.value.weight, entry.value.label);
         } else {
             early::forget(self.address);
         }
-        on_new_block(source, address, size, Event::Realloc { old: self.size, new: size }, Some(replaced), boundary);
+        let outcome =
+            REGISTRY.totals.record(state.slot(), new.source, Event::Realloc { old: self.size, new: new.size });
+        // The hot path does not say that a sampled block came from a `realloc`. So those calls are sampled by their old
+        // block, which sends them here if it is tracked. Some come here whatever their old block.
+        if outcome.is_exact || new.size >= LARGE {
+            replaced.weight = 1.0;
+        }
+        new.track(state, &outcome, replaced);
     }
 }

@@ -12,6 +12,8 @@ use super::guard::RecursionGuard;
 use super::live_block::TABLE;
 use super::registry::REGISTRY;
 use super::slot::ThreadAddresses;
+use super::stack_id::StackId;
+use super::stacks::{StackReader, Totals};
 use super::totals::Reading;
 use super::{early, unwind};
 use crate::sys::{self, ThreadName};
@@ -69,6 +71,14 @@ pub(crate) fn for_each_thread(mut visit: impl FnMut(u32, ThreadAddresses)) {
         let threads = slots.active.iter().map(|slot| slot.cold.with(|cold| (cold.thread, cold.addresses)));
         threads.filter(|(_, addresses)| addresses.thread_local != 0).for_each(|(id, addresses)| visit(id, addresses));
     });
+}
+
+/// Visits every stack. It first flushes the counts that threads have pending, which also brings the histograms up to date.
+pub(crate) fn for_each_stack(reader: &StackReader, visit: &mut dyn FnMut(StackId, Totals)) {
+    REGISTRY.slots.with(|slots| {
+        REGISTRY.all(slots).for_each(|slot| slot.cold.with(|cold| cold.pending.iter_mut().for_each(|it| it.flush())));
+    });
+    reader.for_each(visit);
 }
 
 /// The engine's statics that a scan for pointers must skip, because they are large or hold blocks' addresses.

@@ -3,10 +3,11 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::blocks::Entry;
 use super::filter::{FILTER, Filter};
 use super::label::Label;
-use super::stacks::StackNode;
-use super::table::{Entry, Table};
+use super::stack_id::StackId;
+use super::table::Table;
 
 /// Every tracked block, by address. It starts as all zeros, and so takes no room in the program's file.
 pub(crate) static TABLE: Table<LiveBlock, GlobalFilter> = Table::new(GlobalFilter);
@@ -28,7 +29,7 @@ const _: () = assert!(size_of::<Entry<LiveBlock>>() <= 64, "an entry fits in a c
 #[derive(Clone)]
 pub(crate) struct LiveBlock {
     pub(crate) size: usize,
-    pub(crate) stack: &'static StackNode,
+    pub(crate) stack: StackId,
     /// When it was allocated, in nanoseconds on the clock of `sys::now`.
     pub(crate) born: u64,
     /// How many blocks this one stands for as a sample. Zero if the sampler did not pick it, and it is tracked
@@ -36,7 +37,7 @@ pub(crate) struct LiveBlock {
     pub(crate) weight: f32,
     pub(crate) thread: u32,
     pub(crate) context: Context,
-    /// Whether `ChurnCounters::count_end` has counted it.
+    /// Whether `Regrowth::count_end` has counted it.
     pub(crate) is_counted_as_end: bool,
     pub(crate) label: Option<Arc<Label>>,
 }

@@ -4,7 +4,7 @@
 //! and only its guard can release it.
 //!
 //! To avoid deadlock, locks are taken in this order: `NO_FORK`, glibc's list of streams, `NO_FORK_BRIEFLY`, the
-//! registry, a slot, the peak, a shard, the quarantine, the arena.
+//! registry, a slot, the peak, a shard of the table, a shard of the stacks, the folded stacks, the quarantine, the arena.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

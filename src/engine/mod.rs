@@ -3,10 +3,11 @@
 //! Every allocation is *counted* on its thread's [`slot`]. That takes a few inlined instructions, and is the *hot
 //! path*. Now and then a call takes the *cold path*, which starts in [`hooks`]. There the thread adds its counts
 //! to the process's [`totals`], and the [`sampler`] may pick the block to be *tracked*: stored in the [`table`]
-//! with its stack and the time.
+//! with the time and the id of its stack, which is stored in [`stacks`].
 
 mod amount;
 mod arena;
+mod blocks;
 pub(crate) mod buckets;
 mod churn;
 mod counts;
@@ -22,15 +23,17 @@ mod internal;
 #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
 pub(crate) mod internal_c;
 mod label;
-mod link;
 mod live_block;
 mod lock;
 #[cfg_attr(not(all(target_os = "linux", feature = "control")), allow(dead_code))]
 pub(crate) mod mailbox;
+mod new_block;
+mod pending;
 pub(crate) mod quarantine;
 mod registry;
 pub(crate) mod sampler;
 mod slot;
+mod stack_id;
 mod stacks;
 mod sync;
 mod table;
@@ -38,11 +41,13 @@ pub(crate) mod this_thread;
 mod thread_state;
 mod totals;
 mod track;
+mod trail;
 mod unwind;
 mod words;
 
 pub(crate) use amount::{Amount, Sum};
 pub(crate) use arena::is_internal;
+pub(crate) use blocks::Entry;
 pub(crate) use churn::Churn;
 pub(crate) use counts::Counts;
 pub use counts::{Counters, Source};
@@ -58,8 +63,9 @@ pub(crate) use label::Label;
 pub(crate) use live_block::{Context, LiveBlock, TABLE};
 pub(crate) use registry::REGISTRY;
 pub(crate) use slot::{Ahead, MAX_SMALL, ThreadAddresses};
-pub(crate) use stacks::{StackNode, for_each_stack};
-pub(crate) use table::{Entry, Peak};
+pub(crate) use stack_id::{MAX_FRAMES, StackId};
+pub(crate) use stacks::{StackReader, Totals, importance};
+pub(crate) use table::Peak;
 pub(crate) use thread_state::hot_slot;
 pub(crate) use totals::Reading;
 pub(crate) use track::{DROPPED_BLOCKS, DROPPED_STACKS, attach_label};

@@ -107,7 +107,7 @@ impl<Name: Copy + PartialEq> Registry<Name> {
         let Some(index) = slots.active.iter().rposition(|&other| std::ptr::eq(other, slot)) else {
             return;
         };
-        slot.cold.with(|cold| self.totals.flush(slot, cold));
+        slot.cold.with(|cold| (self.totals.flush(slot, cold), cold.pending = None));
         slots.active.swap_remove(index);
         slots.spare.push(slot);
 

@@ -11,10 +11,14 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use allocator_api2::boxed::Box;
+
+use super::arena::Arena;
 use super::counts::{Counters, Counts, Source};
 use super::filter::Filter;
 use super::fused::{count_down, reaches};
 use super::lock::Lock;
+use super::pending::Pending;
 use super::sampler::Sampler;
 use super::sync::{AtomicI64, AtomicU8, AtomicU64, AtomicUsize, const_fn};
 
@@ -92,12 +96,23 @@ pub(super) struct ColdState {
     pub(super) sampler: Sampler,
     pub(super) thread: u32,
     pub(super) addresses: ThreadAddresses,
+    /// Made once the thread has tracked many blocks in succession.
+    pub(super) pending: Option<Box<Pending, Arena>>,
 }
 
 impl ColdState {
     const fn new(thread: u32, seed: u64) -> Self {
         let (sampler, addresses) = (Sampler::new(seed), ThreadAddresses { thread_local: 0, control_block: 0 });
-        Self { flushed: 0, high_is_stale: false, scope_high: 0, tracks_all: false, sampler, thread, addresses }
+        Self {
+            flushed: 0,
+            high_is_stale: false,
+            scope_high: 0,
+            tracks_all: false,
+            sampler,
+            thread,
+            addresses,
+            pending: None,
+        }
     }
 }
 

@@ -8,7 +8,7 @@
 //! epochs. When such a block is freed, its entry moves to a list of freed entries, which is emptied after the
 //! next peak.
 //!
-//! Readers visit the shards one by one, and lock each for a short run of buckets at a time. A copy taken while
+//! Readers visit the shards one by one, and lock each for a short run of entries at a time. A copy taken while
 //! threads run may match no single instant, but it holds every block that lived throughout.
 //!
 //! This code runs inside the allocator and must not unwind.
@@ -18,43 +18,33 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use allocator_api2::vec::Vec;
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry as Place;
 
 use super::arena::Arena;
+use super::blocks::{Blocks, Entry, hash};
 use super::filter::Filter;
 use super::lock::Lock;
 use super::sync::{AtomicI64, AtomicU64, SHARDS, array_of, const_fn};
 
 /// How many entries a reader looks at before it releases the shard's lock.
 const RUN: usize = 1024;
-/// How often a reader starts a shard again because of a rehash, before it copies the shard under one lock.
+/// How often a reader starts a shard again because it has shrunk, before it copies the shard under one lock.
 const MAX_RESTARTS: u32 = 4;
 
 type Entries<T> = Vec<Entry<T>, Arena>;
 
-#[derive(Clone)]
-pub(crate) struct Entry<T> {
-    pub(crate) address: usize,
-    pub(crate) epoch: u64,
-    pub(crate) value: T,
-}
-
-impl<T> Entry<T> {
-    #[inline]
-    fn hash(&self) -> u64 {
-        hash_address(self.address)
-    }
-}
-
 pub(super) struct Shard<T> {
-    live: HashTable<Entry<T>, Arena>,
+    live: Blocks<T>,
     /// For each filter cell that is full: its index, and how many more tracked blocks start there.
     overflow: HashTable<(usize, usize), Arena>,
-    /// The freed blocks that were live at the peak that began `freed_epoch`.
-    freed: Vec<Entry<T>, Arena>,
-    freed_epoch: u64,
-    /// How often the entries of `live` have moved to other buckets.
-    rehashes: u64,
+    freed: Freed<T>,
+    /// How often the entries of `live` have moved.
+    shrinks: u64,
+}
+
+/// The freed blocks that were live at the peak that began `epoch`.
+struct Freed<T> {
+    entries: Entries<T>,
+    epoch: u64,
 }
 
 /// A shard is made on first use, since even an empty one is not all zeros.
@@ -80,54 +70,25 @@ pub(crate) struct Table<T, F> {
     peak_bytes: AtomicI64,
 }
 
-#[inline]
-fn hash(key: usize) -> u64 {
-    let product = u128::from(key as u64) * 0x9e37_79b9_7f4a_7c15;
-    (product >> 64) as u64 ^ product as u64
-}
-
-/// Blocks that are neighbours in memory are neighbours in the table, so that
-/// freeing a structure walks the table in order too.
-#[inline]
-fn hash_address(address: usize) -> u64 {
-    let within = (address >> 4) as u64 % 64;
-    hash(address >> 10).wrapping_add(within | within << 57)
-}
-
 impl<T: Clone> Shard<T> {
     const fn new() -> Self {
         Self {
-            live: HashTable::new_in(Arena),
+            live: Blocks::new(),
             overflow: HashTable::new_in(Arena),
-            freed: Vec::new_in(Arena),
-            freed_epoch: 0,
-            rehashes: 0,
+            freed: Freed { entries: Vec::new_in(Arena), epoch: 0 },
+            shrinks: 0,
         }
     }
 
-    #[inline]
-    fn insert(&mut self, filter: &Filter, entry: Entry<T>) -> bool {
-        let address = entry.address;
-        if self.live.len() == self.live.capacity() && !self.grow() {
-            return false;
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn insert(&mut self, filter: &Filter, address: usize, epoch: u64, value: impl FnOnce() -> T) -> bool {
+        let is_counted = self.live.make_room()
+            && (filter.try_increment(address) || Self::add_overflow(&mut self.overflow, Filter::index(address)));
+        // An entry is replaced only if the earlier block at its address was freed without passing through us.
+        if is_counted && !self.live.insert(address, epoch, value) {
+            self.uncount(filter, address);
         }
-        match self.live.entry(hash_address(address), |other| other.address == address, Entry::hash) {
-            // This happens only if the earlier block at this address was freed without passing through us.
-            Place::Occupied(mut place) => *place.get_mut() = entry,
-            Place::Vacant(place) => {
-                if !filter.try_increment(address) && !Self::add_overflow(&mut self.overflow, Filter::index(address)) {
-                    return false;
-                }
-                place.insert(entry);
-            }
-        }
-        true
-    }
-
-    #[cold]
-    fn grow(&mut self) -> bool {
-        self.rehashes += 1;
-        self.live.try_reserve(1, Entry::hash).is_ok()
+        is_counted
     }
 
     #[cold]
@@ -152,45 +113,42 @@ impl<T: Clone> Shard<T> {
         true
     }
 
-    #[inline]
-    fn remove(&mut self, filter: &Filter, address: usize) -> Option<Entry<T>> {
-        let (entry, _) = self.live.find_entry(hash_address(address), |other| other.address == address).ok()?.remove();
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn uncount(&mut self, filter: &Filter, address: usize) {
         if !(filter.is_full(address) && self.take_overflow(Filter::index(address))) {
             filter.decrement(address);
         }
-        if self.live.num_buckets() > 4096 && self.live.len() < self.live.num_buckets() / 32 {
-            self.shrink();
-        }
-        Some(entry)
     }
 
-    /// Moves the entries to a smaller table if there is memory for one. `HashTable::shrink_to` would abort if
-    /// not.
-    #[cold]
-    fn shrink(&mut self) {
-        let mut smaller = HashTable::new_in(Arena);
-        if smaller.try_reserve(self.live.len() * 2, Entry::hash).is_ok() {
-            for entry in self.live.drain() {
-                smaller.insert_unique(hash_address(entry.address), entry, Entry::hash);
-            }
-            self.live = smaller;
-            self.rehashes += 1;
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn remove<R>(
+        &mut self,
+        filter: &Filter,
+        address: usize,
+        read: impl FnOnce(&Entry<T>, &mut Freed<T>) -> R,
+    ) -> Option<R> {
+        let result = self.live.remove(address, |entry| read(entry, &mut self.freed))?;
+        self.uncount(filter, address);
+        // One page of mimalloc's holds up to 8,192 blocks. Shrinking after each such page would cost more than tracking it.
+        if self.live.len() < self.live.end() / 32 && self.live.end() > 8192 {
+            self.live.shrink();
+            self.shrinks += 1;
         }
+        Some(result)
     }
+}
 
-    /// Keeps a freed block's entry if the block was live at the peak. Returns false if there was no memory for it.
-    #[inline]
-    fn keep_for_peak(&mut self, entry: &Entry<T>, epoch: u64) -> bool {
-        if entry.epoch >= epoch {
-            return true;
+impl<T: Clone> Freed<T> {
+    /// Keeps the entry of a freed block that was live when `epoch` began. Returns false if there was no memory for it.
+    #[inline(never)]
+    fn keep(&mut self, entry: &Entry<T>, epoch: u64) -> bool {
+        if self.epoch != epoch {
+            self.epoch = epoch;
+            self.entries.clear();
         }
-        if self.freed_epoch != epoch {
-            self.freed_epoch = epoch;
-            self.freed.clear();
-        }
-        let has_room = self.freed.try_reserve(1).is_ok();
+        let has_room = self.entries.try_reserve(1).is_ok();
         if has_room {
-            self.freed.push(entry.clone());
+            self.entries.push(entry.clone());
         }
         has_room
     }
@@ -221,41 +179,53 @@ impl<T: Clone, F: Deref<Target = Filter>> Table<T, F> {
         self.epoch.load(Relaxed)
     }
 
-    /// Returns false if there was no memory for the entry.
-    #[inline]
-    pub(super) fn insert(&self, entry: Entry<T>) -> bool {
-        self.shard(entry.address).with(|shard| shard.insert(&self.filter, entry))
+    /// Returns false if there was no memory for the entry. The value is made in place, which saves copying it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn insert(&self, address: usize, epoch: u64, value: impl FnOnce() -> T) -> bool {
+        self.shard(address).with(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |shard| shard.insert(&self.filter, address, epoch, value),
+        )
     }
 
-    /// Removes the entry of a block that is about to be freed. Calls `on_lost` if the peak needed the entry and
-    /// there was no memory to keep it.
-    #[inline]
-    pub(super) fn remove(&self, address: usize, on_lost: impl FnOnce()) -> Option<Entry<T>> {
-        self.shard(address).with(|shard| {
-            let entry = shard.remove(&self.filter, address)?;
-            if !shard.keep_for_peak(&entry, self.epoch()) {
+    /// Removes the entry of a block that is about to be freed, and returns what `read` makes of it under the lock. Calls
+    /// `on_lost` if the peak needed the entry and there was no memory to keep it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn remove<R>(
+        &self,
+        address: usize,
+        on_lost: impl FnOnce(),
+        read: impl FnOnce(&Entry<T>) -> R,
+    ) -> Option<R> {
+        let keep_and_read = |entry: &Entry<T>, freed: &mut Freed<T>| {
+            let epoch = self.epoch();
+            if entry.epoch < epoch && !freed.keep(entry, epoch) {
                 on_lost();
             }
-            Some(entry)
-        })
+            read(entry)
+        };
+        self.shard(address).with(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |shard| shard.remove(&self.filter, address, keep_and_read),
+        )
     }
 
     /// Takes out the entry of a block that a `realloc` may free. Pass it on
     /// to `insert` if the block stays, and to `keep_for_peak` if it does not.
     pub(super) fn detach(&self, address: usize) -> Option<Entry<T>> {
-        self.shard(address).with(|shard| shard.remove(&self.filter, address))
+        self.shard(address).with(|shard| shard.remove(&self.filter, address, |entry, _| entry.clone()))
     }
 
     /// Records the free of a detached block. Returns false if the peak needed its entry and there was no memory
     /// to keep it.
     pub(super) fn keep_for_peak(&self, entry: &Entry<T>) -> bool {
-        self.shard(entry.address).with(|shard| shard.keep_for_peak(entry, self.epoch()))
+        entry.epoch >= self.epoch() || self.shard(entry.address).with(|shard| shard.freed.keep(entry, self.epoch()))
     }
 
     /// Changes the entry at `address`, if there is one.
     pub(crate) fn update<R>(&self, address: usize, change: impl FnOnce(&mut T) -> R) -> Option<R> {
         self.shard(address).with(|shard| {
-            let entry = shard.live.find_mut(hash_address(address), |other| other.address == address)?;
+            let entry = shard.live.get_mut(address)?;
             Some(change(&mut entry.value))
         })
     }
@@ -292,7 +262,9 @@ impl<T: Clone, F: Deref<Target = Filter>> Table<T, F> {
 
     /// Calls `visit` with each live entry, under its shard's lock. Unlike the methods below, it needs no memory.
     pub(super) fn for_each_locked(&self, mut visit: impl FnMut(&Entry<T>)) {
-        self.shards.iter().for_each(|shard| shard.with(|shard| shard.live.iter().for_each(&mut visit)));
+        self.shards
+            .iter()
+            .for_each(|shard| shard.with(|shard| shard.live.within(0..shard.live.end()).for_each(&mut visit)));
     }
 
     /// Calls `visit` with a copy of each live entry. No lock is held meanwhile.
@@ -336,9 +308,12 @@ impl<T: Clone, F: Deref<Target = Filter>> Table<T, F> {
 }
 
 impl<T: Clone> LockedShard<T> {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn with<R>(&self, access: impl FnOnce(&mut Shard<T>) -> R) -> R {
-        self.0.with(|shard| access(shard.get_or_insert_with(Shard::new)))
+        self.0.with(
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            |shard| access(shard.get_or_insert_with(Shard::new)),
+        )
     }
 }
 
@@ -347,17 +322,17 @@ impl<T: Clone> LockedShard<T> {
     /// Fills the empty `copy` with the `wanted` live entries. If an address is freed and reused meanwhile, the copy may
     /// have both of its blocks.
     fn copy_live(&self, wanted: &dyn Fn(&Entry<T>) -> bool, run: &mut Entries<T>, copy: &mut Entries<T>) {
-        let (mut next, mut restarts, mut rehashes) = (0_usize, 0, 0);
+        let (mut next, mut restarts, mut shrinks) = (0_usize, 0, 0);
         loop {
             let length = if restarts < MAX_RESTARTS { RUN } else { usize::MAX };
             let is_done = self.with(|shard| {
-                if std::mem::replace(&mut rehashes, shard.rehashes) != shard.rehashes && next > 0 {
+                if std::mem::replace(&mut shrinks, shard.shrinks) != shard.shrinks && next > 0 {
                     return None;
                 }
-                let buckets = next..shard.live.num_buckets().min(next.saturating_add(length));
-                next = buckets.end;
-                run.extend(buckets.filter_map(|at| shard.live.get_bucket(at)).filter(|it| wanted(it)).cloned());
-                Some(next == shard.live.num_buckets())
+                let positions = next..shard.live.end().min(next.saturating_add(length));
+                next = positions.end;
+                run.extend(shard.live.within(positions).filter(|it| wanted(it)).cloned());
+                Some(next == shard.live.end())
             });
             copy.append(run);
             match is_done {
@@ -376,7 +351,7 @@ impl<T: Clone> LockedShard<T> {
         let before = copy.len();
         loop {
             self.with(|shard| {
-                let rest = shard.freed.get(copy.len() - before..).filter(|_| shard.freed_epoch == epoch);
+                let rest = shard.freed.entries.get(copy.len() - before..).filter(|_| shard.freed.epoch == epoch);
                 run.extend(rest.unwrap_or_default().iter().take(RUN).cloned());
             });
             let is_done = run.len() < RUN;

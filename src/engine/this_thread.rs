@@ -4,7 +4,7 @@ use super::counts::Counts;
 use super::live_block::Context;
 use super::registry::REGISTRY;
 use super::slot::ThreadAddresses;
-use super::stacks::StackNode;
+use super::stack_id::StackId;
 use super::thread_state::{self, ThreadState};
 
 /// The thread's counters, and the highest that its net bytes have been since the last call.
@@ -37,7 +37,7 @@ pub(crate) fn change_context(change: impl FnOnce(&mut Context)) -> Context {
 
 /// Sets the stack and size that are remembered as the thread's first tracked block, and returns the previous
 /// ones. `forbid_allocs` uses this.
-pub(crate) fn replace_first(first: Option<(&'static StackNode, usize)>) -> Option<(&'static StackNode, usize)> {
+pub(crate) fn replace_first(first: Option<(StackId, usize)>) -> Option<(StackId, usize)> {
     thread_state::with(|state| state.first.replace(first))
 }
 

@@ -5,13 +5,20 @@
 //! inside a recursion guard. Then it points to `ALWAYS_COLD`.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 
+use allocator_api2::boxed::Box;
+
+use super::arena::Arena;
+use super::counts::Source;
 use super::epitaph::Epitaph;
 use super::live_block::Context;
 use super::mailbox;
+use super::pending::Pending;
 use super::registry::REGISTRY;
 use super::slot::{Slot, ThreadAddresses};
-use super::stacks::StackNode;
+use super::stack_id::StackId;
+use super::trail::{Loan, Trail};
 use crate::sys;
 
 /// A slot whose limits send every call to the cold path. Nothing is ever counted on it.
@@ -21,6 +28,9 @@ const _: () = assert!(size_of::<Slot>() <= 256);
 
 /// More than an exiting thread can free, which is a few blocks for each stack in glibc's cache.
 const MAX_FREES_WITHOUT_SLOT: usize = 20_000;
+
+/// A thread gets a [`Trail`] and [`Pending`] counts, which take 38 KiB, once it has tracked this many blocks in succession.
+const EXACT_RUN: usize = 32;
 
 #[derive(Clone, Copy)]
 enum Stage {
@@ -43,10 +53,14 @@ pub(super) struct ThreadState {
     id: Cell<u32>,
     pub(super) context: Cell<Context>,
     /// For `forbid_allocs`: the stack and size of the first block that the thread has tracked since this was last
-    /// cleared.
-    pub(super) first: Cell<Option<(&'static StackNode, usize)>>,
+    /// cleared. That stack is kept for good, so outside `forbid_allocs` this is never empty.
+    pub(super) first: Cell<Option<(StackId, usize)>>,
     /// The `mark` of the newest block that the thread has tracked.
     newest: Cell<(usize, u64)>,
+    /// How many of its latest allocations the thread has made while it tracked every block, up to `EXACT_RUN`.
+    exact_run: Cell<usize>,
+    /// The exit hook drops it.
+    trail: ManuallyDrop<Cell<Option<Box<Trail, Arena>>>>,
 }
 
 thread_local! {
@@ -58,8 +72,10 @@ thread_local! {
             internal_bytes: Cell::new(0),
             id: Cell::new(0),
             context: Cell::new(Context { tag: 0, may_leak: false }),
-            first: Cell::new(None),
+            first: Cell::new(Some((StackId::unknown(Source::Rust), 0))),
             newest: Cell::new((0, 0)),
+            exact_run: Cell::new(0),
+            trail: ManuallyDrop::new(Cell::new(None)),
         }
     };
 }
@@ -108,10 +124,41 @@ impl ThreadState {
         thread == self.id.get() && self.newest.get() == self.mark(address)
     }
 
-    /// The thread's id, which is read from the system when the thread claims its slot.
+    /// Whether the thread has been tracking every block for a while, and so is likely to go on.
+    #[inline]
+    pub(super) fn is_exact(&self) -> bool {
+        self.exact_run.get() == EXACT_RUN
+    }
+
+    /// Notes whether the thread tracked every block at its latest allocation. No lock may be held.
+    #[inline]
+    pub(super) fn note_mode(&self, is_exact: bool) {
+        if !is_exact {
+            self.exact_run.set(0);
+        } else if !self.is_exact() {
+            self.extend_exact_run();
+        }
+    }
+
+    #[cold]
+    fn extend_exact_run(&self) {
+        let Stage::Running(slot) = self.stage.get() else { return };
+        self.exact_run.set(self.exact_run.get() + 1);
+        if self.is_exact() {
+            self.trail.set(self.trail.take().or_else(Trail::new));
+            slot.cold.with(|cold| cold.pending = cold.pending.take().or_else(Pending::new));
+        }
+    }
+
+    /// A call that re-enters meanwhile finds no trail.
+    #[inline(always)]
+    pub(super) fn lend_trail(&self) -> Loan<'_> {
+        Loan { trail: self.trail.take(), home: &self.trail }
+    }
+
+    /// The thread's id, which is read from the system when the thread claims its slot. Call `slot` first.
     #[inline]
     pub(super) fn id(&self) -> u32 {
-        self.slot();
         self.id.get()
     }
 
@@ -177,6 +224,8 @@ fn release() {
     with(|state| {
         if let Stage::Running(slot) = state.stage.replace(Stage::Sharing) {
             state.hot.set(&ALWAYS_COLD);
+            state.exact_run.set(0);
+            state.trail.set(None);
             let name = sys::current_thread_name();
             Epitaph::write(name);
             REGISTRY.release(slot, name);

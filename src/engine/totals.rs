@@ -44,11 +44,12 @@ pub(crate) enum Event {
 }
 
 /// What the cold path learned about an [`Event`].
+#[derive(Clone, Copy)]
 pub(super) struct Outcome {
     /// The new block's weight, if it is to be tracked.
     pub(super) weight: Option<f32>,
-    /// Whether every call like this one takes the cold path, and has its block tracked.
-    pub(super) is_certain: bool,
+    /// Whether the thread tracks every block.
+    pub(super) is_exact: bool,
     /// The shared total after the event.
     pub(super) total: i64,
 }
@@ -101,38 +102,42 @@ impl SharedTotals {
     pub(super) fn record(&self, slot: &Slot, source: Source, event: Event) -> Outcome {
         slot.cold.with(
             #[cfg_attr(not(debug_assertions), inline(always))]
-            |cold| {
-                let rate = if cold.tracks_all { ALL } else { self.rate() };
-                // The hot path has already compared a `Counted` block with the current sample point. Any other
-                // block must be compared with a point drawn at the current rate.
-                if !matches!(event, Event::Counted(_)) {
-                    Self::apply_rate(slot, cold, rate);
-                    if cold.high_is_stale {
-                        slot.restart_high(cold, slot.net());
-                    }
-                }
-                let size = match event {
-                    Event::Alloc(size) => {
-                        slot.count_alloc(source, size);
-                        Some(size)
-                    }
-                    Event::Realloc { old, new } => {
-                        slot.count_realloc(source, old, new);
-                        Some(new)
-                    }
-                    Event::Counted(size) => Some(size),
-                    Event::Free(size) => {
-                        slot.count_free(source, size);
-                        None
-                    }
-                };
-                let weight = size.and_then(|size| self.sample(slot, cold, size));
-                Self::apply_rate(slot, cold, rate);
-                let total = self.flush(slot, cold);
-                self.set_limits(slot, cold);
-                Outcome { weight, is_certain: rate == ALL || size >= Some(LARGE), total }
-            },
+            |cold| self.record_locked(slot, cold, source, event),
         )
+    }
+
+    /// As `record`, for a caller that holds the slot's lock.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn record_locked(&self, slot: &Slot, cold: &mut ColdState, source: Source, event: Event) -> Outcome {
+        let rate = if cold.tracks_all { ALL } else { self.rate() };
+        // The hot path has already compared a `Counted` block with the current sample point. Any other
+        // block must be compared with a point drawn at the current rate.
+        if !matches!(event, Event::Counted(_)) {
+            Self::apply_rate(slot, cold, rate);
+            if cold.high_is_stale {
+                slot.restart_high(cold, slot.net());
+            }
+        }
+        let size = match event {
+            Event::Alloc(size) => {
+                slot.count_alloc(source, size);
+                Some(size)
+            }
+            Event::Realloc { old, new } => {
+                slot.count_realloc(source, old, new);
+                Some(new)
+            }
+            Event::Counted(size) => Some(size),
+            Event::Free(size) => {
+                slot.count_free(source, size);
+                None
+            }
+        };
+        let weight = size.and_then(|size| self.sample(slot, cold, size));
+        Self::apply_rate(slot, cold, rate);
+        let total = self.flush(slot, cold);
+        self.set_limits(slot, cold);
+        Outcome { weight, is_exact: rate == ALL, total }
     }
 
     /// Returns the highest net bytes that the calling thread has had since it last called this.

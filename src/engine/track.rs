@@ -1,16 +1,22 @@
-//! Puts blocks into the table, with the calling thread's stack.
+//! Starts and ends the tracking of a block: its entry in the table, and its share of its stack's account.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::blocks::Entry;
+use super::buckets::LIFETIMES;
 use super::counts::Source;
 use super::guard::RecursionGuard;
 use super::label::Label;
 use super::live_block::{LiveBlock, TABLE};
-use super::table::Entry;
-use super::unwind::{self, Boundary};
-use super::{stacks, thread_state};
+use super::pending::Freed;
+use super::registry::REGISTRY;
+use super::sampler::ALL;
+use super::stack_id::{MAX_FRAMES, PathHash, StackId};
+use super::stacks::{self, Account, Allowance};
+use super::thread_state::{self, ThreadState};
+use super::unwind::{Boundary, Origin};
 use crate::sys;
 
 /// How many blocks could not be tracked, because there was no memory for their entry.
@@ -19,8 +25,14 @@ pub(crate) static DROPPED_BLOCKS: AtomicU64 = AtomicU64::new(0);
 pub(crate) static DROPPED_STACKS: AtomicU64 = AtomicU64::new(0);
 
 impl LiveBlock {
-    /// Describes a block as allocated now, by the calling thread, from the stack above `boundary`.
     #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn new(state: &ThreadState, stack: StackId, size: usize, weight: f32, born: u64) -> Self {
+        let (thread, context) = (state.id(), state.context.get());
+        Self { size, stack, born, weight, thread, context, is_counted_as_end: false, label: None }
+    }
+
+    /// Describes a block of Rust's or C's as allocated now, by the calling thread, from the stack above `boundary`. That
+    /// stack is in use until [`release`](Self::release). The block is not counted in the stack's sums.
     pub(crate) fn here(
         source: Source,
         size: usize,
@@ -28,26 +40,122 @@ impl LiveBlock {
         label: Option<Arc<Label>>,
         boundary: Boundary,
     ) -> Self {
-        let (thread, context) = thread_state::with(|state| (state.id(), state.context.get()));
-        let stack = unwind::capture(boundary).unwrap_or_else(|| {
-            DROPPED_STACKS.fetch_add(1, Relaxed);
-            &stacks::UNKNOWN[source as usize]
-        });
-        if source == Source::C {
-            stack.mark_as_c();
+        let origin = Origin::here(boundary);
+        thread_state::with(|state| {
+            state.slot();
+            let stack = store_stack(state, &origin, source, &mut |account| account.live += 1);
+            Self { label, ..Self::new(state, stack, size, weight, now(state)) }
+        })
+    }
+
+    /// Says that a block from [`here`](Self::here) no longer needs its stack.
+    pub(crate) fn release(&self) {
+        stacks::update(self.stack, |account| account.live -= 1);
+    }
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn now(state: &ThreadState) -> u64 {
+    if state.is_exact() { sys::quick_now() } else { sys::now() }
+}
+
+/// Captures and stores the calling thread's stack, and calls `change` with its account. If there is no room for that,
+/// the unknown stack stands in.
+#[inline(never)]
+pub(super) fn store_stack(
+    state: &ThreadState,
+    origin: &Origin,
+    source: Source,
+    change: &mut dyn FnMut(&mut Account),
+) -> StackId {
+    let allowance = if state.is_exact() || REGISTRY.rate() == ALL { Allowance::Exact } else { Allowance::Sampled };
+    let mut store = |(hash, addresses): (PathHash, &[u64])| {
+        Some(StackId::new(hash, source)).filter(|&stack| stacks::store(stack, addresses, allowance, &mut *change))
+    };
+    let stack = match state.lend_trail().get() {
+        Some(trail) => origin.retrace(trail).and_then(store),
+        None => origin.has_room().then(|| walk_whole(origin, &mut store)).flatten(),
+    };
+    stack.unwrap_or_else(|| {
+        DROPPED_STACKS.fetch_add(1, Relaxed);
+        stacks::update(StackId::unknown(source), change);
+        StackId::unknown(source)
+    })
+}
+
+/// This has a frame of its own, since its buffer takes a kibibyte of stack.
+#[inline(never)]
+fn walk_whole(origin: &Origin, store: &mut dyn FnMut((PathHash, &[u64])) -> Option<StackId>) -> Option<StackId> {
+    origin.walk(&mut [0; MAX_FRAMES]).and_then(|addresses| store((PathHash::of(addresses), addresses)))
+}
+
+/// What is counted of a block that leaves the table.
+#[derive(Clone, Copy)]
+pub(super) struct Ended {
+    pub(super) stack: StackId,
+    pub(super) weight: f32,
+    pub(super) thread: u32,
+    born: u64,
+    epoch: u64,
+}
+
+impl Ended {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn of(
+        &Entry { epoch, value: LiveBlock { stack, weight, thread, born, .. }, .. }: &Entry<LiveBlock>,
+    ) -> Self {
+        Self { stack, weight, thread, born, epoch }
+    }
+
+    /// The block's free must not have been counted yet.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn freed(&self, state: &ThreadState, address: usize) -> Freed {
+        let peak = TABLE.epoch();
+        Freed {
+            nanos: now(state).saturating_sub(self.born),
+            is_temporary: state.is_newest(address, self.thread),
+            needed_until: if self.epoch < peak { peak + 1 } else { 0 },
         }
-        Self { size, stack, born: sys::now(), weight, thread, context, is_counted_as_end: false, label }
+    }
+
+    /// Adds the block's end to its stack's account, which ends the block's use of that stack. `outgrown` is its size, if it
+    /// was counted as its buffer's last and has been reallocated after all.
+    #[inline(never)]
+    pub(super) fn count(self, freed: Freed, outgrown: Option<usize>) {
+        LIFETIMES.add(self.thread, freed.nanos, self.weight);
+        stacks::update(self.stack, |account| {
+            freed.add_to(account, self.weight);
+            if let Some((regrowth, size)) = account.regrowth.as_mut().zip(outgrown) {
+                regrowth.count_end(size, -self.weight);
+            }
+        });
     }
 }
 
 /// Returns false, and counts the block as dropped, if there is no memory for the entry.
-#[inline]
-pub(super) fn insert(entry: Entry<LiveBlock>) -> bool {
-    let inserted = TABLE.insert(entry);
+#[inline(never)]
+pub(super) fn insert(Entry { address, epoch, value }: Entry<LiveBlock>) -> bool {
+    insert_with(address, epoch, value.stack, || value)
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn insert_with(address: usize, epoch: u64, stack: StackId, block: impl FnOnce() -> LiveBlock) -> bool {
+    let inserted = TABLE.insert(address, epoch, block);
     if !inserted {
-        count_dropped();
+        give_up(stack);
     }
     inserted
+}
+
+#[cold]
+fn give_up(stack: StackId) {
+    count_dropped();
+    stacks::update(stack, |account| account.live -= 1);
+}
+
+#[cold]
+pub(super) fn keep_for_good(stack: StackId) {
+    stacks::update(stack, |account| account.live += 1);
 }
 
 #[cold]

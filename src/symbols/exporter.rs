@@ -55,8 +55,8 @@ impl<'a> StackExporter<'a> {
     pub(crate) fn export(&mut self, stack: &Arc<Stack>) -> Arc<Stack> {
         let calls = match self.resolve {
             _ if stack.stored.is_some() => return stack.clone(),
-            None => self.unresolved.get(self.guard, stack.addresses, &mut Frame::unresolved),
-            Some(resolve) => resolve(self.guard, stack.addresses),
+            None => self.unresolved.get(self.guard, &stack.addresses, &mut Frame::unresolved),
+            Some(resolve) => resolve(self.guard, &stack.addresses),
         };
         Stack::stored(&self.program, stack.source, &Vec::from_iter(&calls))
     }

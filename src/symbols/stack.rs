@@ -22,7 +22,7 @@ pub(crate) struct Program {
 
 pub(crate) struct Stack {
     /// Return addresses in this process, innermost first. Empty for a stored stack.
-    pub(crate) addresses: &'static [u64],
+    pub(crate) addresses: Box<[u64]>,
     /// For a stack that is read from a file or about to be written: its program, and all its frames.
     pub(crate) stored: Option<(Arc<Program>, Box<[Frame]>)>,
     pub(crate) source: Source,
@@ -61,12 +61,12 @@ fn flatten<'a>(calls: impl Iterator<Item = &'a Call> + Clone) -> Box<[Frame]> {
 }
 
 impl Stack {
-    pub(crate) fn in_process(addresses: &'static [u64], source: Source) -> Self {
+    pub(crate) fn in_process(addresses: Box<[u64]>, source: Source) -> Self {
         Self {
-            addresses,
             stored: None,
             source,
             id: mix(addresses.iter().copied()) ^ source as u64,
+            addresses,
             resolved: Lazy::default(),
         }
     }
@@ -75,7 +75,7 @@ impl Stack {
     pub(crate) fn stored(program: &Arc<Program>, source: Source, calls: &[&Call]) -> Arc<Self> {
         let stored = Some((program.clone(), flatten(calls.iter().copied())));
         let id = calls.iter().rev().fold(0, |outer, call| Self::hash_of_calls(outer, call)) ^ source as u64;
-        Arc::new(Self { stored, id, ..Self::in_process(&[], source) })
+        Arc::new(Self { stored, id, ..Self::in_process(Box::default(), source) })
     }
 
     /// Adds a call to the hash of those outside it. With the source, the hash of all calls makes a stored stack's
@@ -89,7 +89,7 @@ impl Stack {
             let (frames, crates) = match &self.stored {
                 Some((program, _)) => (Box::default(), Cow::Borrowed(&program.crates)),
                 None => {
-                    (flatten(process::resolve(guard, self.addresses).iter()), Cow::Owned(UserCrates::current(guard)))
+                    (flatten(process::resolve(guard, &self.addresses).iter()), Cow::Owned(UserCrates::current(guard)))
                 }
             };
             let all = self.stored.as_ref().map_or(&frames, |(_, frames)| frames);
@@ -184,7 +184,7 @@ impl Stack {
             self.frames().iter().skip_while(|other| !std::ptr::eq(*other, frame)).cloned().collect();
         Self {
             resolved: Lazy(Resolved { hash: hash_of(&frames), frames, skipped: 0, location: Some(0) }.into()),
-            ..Self::in_process(&[], self.source)
+            ..Self::in_process(Box::default(), self.source)
         }
     }
 

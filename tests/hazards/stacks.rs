@@ -13,6 +13,7 @@ pub const CASES: &[Case] = cases![
     stacks::a_signal_stack_is_unwound,
     stacks::deep_recursion_keeps_its_innermost_frames,
     stacks::the_fast_unwinder_agrees_with_the_platform,
+    stacks::a_walk_that_reuses_the_last_gives_the_whole_stack,
 ];
 
 const SIZE: usize = 100_001;
@@ -30,6 +31,10 @@ fn tracked() -> Buffer {
 #[cfg(unix)]
 fn a_16_kib_stack_is_enough() {
     extern "C" fn body(_: *mut libc::c_void) -> *mut libc::c_void {
+        // After a few dozen blocks, a thread that tracks them all takes another path.
+        for _ in 0..100 {
+            block!(10).reserve_exact(20);
+        }
         let mut grown = block!(10);
         grown.reserve_exact(SIZE);
         grown.leak().as_mut_ptr().cast()
@@ -117,4 +122,45 @@ fn the_fast_unwinder_agrees_with_the_platform() {
         .map(heaptally::Frame::line)
         .collect();
     assert!(ours.len() > 8 && theirs.ends_with(&ours), "{ours:?} against {theirs:?}");
+}
+
+/// A random walk up and down a tree of calls, past the depth at which stacks are cut. Each line on the way has a frame of the
+/// same size, so that different stacks put different return addresses in the same places.
+fn a_walk_that_reuses_the_last_gives_the_whole_stack() {
+    const LEFT: u32 = line!() + 6;
+    #[inline(never)]
+    fn descend(path: &[bool], size: usize) -> Vec<u8> {
+        let Some((&is_left, rest)) = path.split_first() else { return block!(size) };
+        let mut sides = black_box([0, 0]);
+        let block = match is_left {
+            true => (descend(rest, size), sides[0] += 1).0,
+            false => (descend(black_box(rest), size), sides[1] += 2).0,
+        };
+        black_box((block, sides)).0
+    }
+    heaptally::set_sampling(heaptally::Sampling::All);
+    let (mut random, mut paths) = (fastrand::Rng::with_seed(1), vec![Vec::<bool>::new()]);
+    for _ in 0..600 {
+        let mut path = paths.last().unwrap().clone();
+        match random.u8(..8) {
+            0 => path.resize_with([3, 60, 110, 140][random.usize(..4)], || random.bool()),
+            1 if !path.is_empty() => *random.choice(&mut path).unwrap() ^= true,
+            2..5 => path.truncate(path.len().saturating_sub(random.usize(..3))),
+            _ => path.extend((0..random.usize(1..3)).map(|_| random.bool())),
+        }
+        paths.push(path);
+    }
+    // Nothing else allocates in between, so each walk has the one before to reuse.
+    let mut kept = Vec::with_capacity(paths.len());
+    paths.iter().zip(5000..).for_each(|(path, size)| kept.push(descend(path, size)));
+
+    let snapshot = heaptally::snapshot();
+    for (path, block) in paths.iter().zip(&kept) {
+        let buffer = snapshot.buffers().iter().find(|it| it.address() == block.as_ptr() as u64).unwrap();
+        let here = buffer.frames().iter().filter(|frame| frame.file().is_some_and(|file| file.ends_with("stacks.rs")));
+        let turns = here.filter_map(heaptally::Frame::line).filter(|line| [LEFT, LEFT + 1].contains(line));
+        let turns = Vec::from_iter(turns.map(|line| line == LEFT));
+        assert!(turns.len() == path.len() || turns.len() > 100 && buffer.frames().len() >= 120, "{}", turns.len());
+        assert!(turns.iter().eq(path.iter().rev().take(turns.len())), "{turns:?} against {path:?}");
+    }
 }

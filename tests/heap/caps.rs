@@ -3,6 +3,7 @@
 use heaptally::tensor::{self, External, Outcome};
 
 use crate::common::Case;
+use crate::reclaiming::descend;
 use crate::{block, caps, cases};
 
 pub const CASES: &[Case] = cases![
@@ -32,24 +33,21 @@ fn labels_and_devices_are_capped() {
     assert_eq!(devices.iter().find(|total| total.device == "(other)").unwrap().bytes, 7);
 }
 
-/// The bits of `path` choose among two lines at each of the innermost levels.
-#[allow(dead_code, reason = "it takes too long on an emulator")]
-#[inline(never)]
-fn descend(depth: u32, path: u32) {
-    match (depth, path.checked_shr(depth).unwrap_or(0) & 1) {
-        (0, _) => drop(block!(1)),
-        (_, 0) => descend(depth - 1, path),
-        _ => descend(std::hint::black_box(depth - 1), path),
-    }
-    std::hint::black_box(depth);
-}
-
 #[allow(dead_code, reason = "it takes too long on an emulator")]
 fn stacks_are_capped() {
     heaptally::set_sampling(heaptally::Sampling::All);
+    let mut kept = Vec::with_capacity(250_000);
     let before = heaptally::stats().num_allocs;
-    (0..200_000).for_each(|path| descend(130, path << 1));
+    (0..250_000).for_each(|path| kept.push(descend(130, path, 1)));
     let overhead = heaptally::overhead();
-    assert_eq!(heaptally::stats().num_allocs - before, 200_000);
-    assert!((1..20_000).contains(&overhead.dropped_stacks) && overhead.own_bytes < 290 << 20, "{overhead:?}");
+    assert_eq!(heaptally::stats().num_allocs - before, 250_000);
+    assert!((1..40_000).contains(&overhead.dropped_stacks) && overhead.own_bytes < 360 << 20, "{overhead:?}");
+
+    // Once their blocks are gone, from the peak too, the stacks make room for others.
+    kept.clear();
+    heaptally::reset_peak();
+    (0..40_000).for_each(|path| drop(descend(130, 1 << 20 | path, 1)));
+    let dropped = heaptally::overhead().dropped_stacks;
+    (0..1000).for_each(|path| drop(descend(130, 1 << 21 | path, 1)));
+    assert_eq!(heaptally::overhead().dropped_stacks, dropped);
 }

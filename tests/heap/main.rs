@@ -10,6 +10,7 @@ mod fragmentation;
 mod labels;
 mod logger;
 mod models;
+mod reclaiming;
 #[cfg(target_os = "linux")]
 mod resident;
 mod scopes;
@@ -30,6 +31,7 @@ fn main() -> std::process::ExitCode {
         fragmentation::CASES,
         labels::CASES,
         logger::CASES,
+        reclaiming::CASES,
         #[cfg(target_os = "linux")]
         resident::CASES,
         suspects::CASES,

@@ -60,8 +60,7 @@ fn no_internal_interface_enters_the_recursion_guard() {
         "engine::guard::with",
         "text::lines::show",
         "watch::worker::spawn",
-        // These two are called from outside any guard: by the allocator, and by the test harness.
-        "engine::unwind::portable::capture",
+        // The test harness calls this from outside any guard.
         "check::child::run",
     ];
     let mut found = Vec::new();

@@ -1,4 +1,4 @@
-//! The steps that the hot path is made of.
+//! The steps that the hot path is made of, and a hint for the processor's cache.
 //!
 //! A debug build takes the portable ones, since it may be compiled by Cranelift, which has no jumps out of assembly.
 

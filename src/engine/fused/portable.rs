@@ -23,3 +23,7 @@ pub(crate) use {count_down, reaches};
 pub(crate) fn bits<const LOWEST: u32, const BITS: u32>(value: usize) -> usize {
     (value >> LOWEST) % (1 << BITS)
 }
+
+/// Asks the processor to fetch the memory at any address, where there is an instruction for that.
+#[inline(always)]
+pub(crate) fn prefetch<T>(_: *const T) {}

@@ -92,3 +92,10 @@ pub(crate) fn bits<const LOWEST: u32, const BITS: u32>(value: usize) -> usize {
     }
     raised >> (64 - BITS)
 }
+
+/// Asks the processor to fetch the memory at any address, which need not be mapped.
+#[inline(always)]
+pub(crate) fn prefetch<T>(item: *const T) {
+    // SAFETY: the instruction is only a hint, and never faults.
+    unsafe { std::arch::asm!("prefetcht0 [{}]", in(reg) item, options(nostack, readonly, preserves_flags)) };
+}

@@ -1,4 +1,4 @@
-//! Captures the calling thread's stack as raw return addresses, and interns it.
+//! Captures the calling thread's stack as raw return addresses.
 
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
 #[path = "fast/mod.rs"]
@@ -7,10 +7,7 @@ mod method;
 #[path = "portable.rs"]
 mod method;
 
-pub(super) use method::{STATIC_BYTES, Unasked, capture, prepare};
-
-/// Deeper stacks keep their innermost frames.
-const MAX_FRAMES: usize = 128;
+pub(super) use method::{Origin, STATIC_BYTES, Unasked, prepare};
 
 /// The address of a local variable in heaptally's outermost frame. A captured stack leaves out the frames below it.
 #[derive(Clone, Copy)]

@@ -1,8 +1,9 @@
 //! The platform's own unwinder, through the `backtrace` crate.
 
-use super::{Boundary, MAX_FRAMES};
+use super::Boundary;
 use crate::engine::guard::guarded;
-use crate::engine::stacks::{self, StackNode};
+use crate::engine::stack_id::{MAX_FRAMES, PathHash};
+use crate::engine::trail::Trail;
 
 pub(crate) const STATIC_BYTES: usize = 0;
 
@@ -17,21 +18,45 @@ impl Unasked {
     }
 }
 
-/// The calling thread's stack, or `None` if there is no memory to keep it. heaptally's own frames stay in the
-/// stack, and are removed when its symbols are resolved.
-pub(crate) fn capture(_boundary: Boundary) -> Option<&'static StackNode> {
-    let (mut addresses, mut len) = ([0_u64; MAX_FRAMES], 0);
+/// heaptally's own frames stay in the stack, and are removed when its symbols are resolved.
+pub(crate) struct Origin;
+
+impl Origin {
+    pub(crate) fn here(_: Boundary) -> Self {
+        Self
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        true
+    }
+
+    /// The calling thread's return addresses, innermost first.
+    pub(crate) fn walk<'a>(&self, addresses: &'a mut [u64; MAX_FRAMES]) -> Option<&'a [u64]> {
+        let mut len = 0;
+        trace(&mut |address| {
+            addresses[len] = address;
+            len += 1;
+            len < MAX_FRAMES
+        });
+        Some(&addresses[..len])
+    }
+
+    /// As [`walk`](Self::walk), and with their hash. The trail only holds them.
+    pub(in crate::engine) fn retrace<'a>(&self, trail: &'a mut Trail) -> Option<(PathHash, &'a [u64])> {
+        let mut walk = trail.start_walk(|_, _| false);
+        trace(&mut |address| walk.push(0, address).is_some());
+        Some(walk.finish(false))
+    }
+}
+
+/// Calls `push` with each return address, until it returns false.
+fn trace(push: &mut dyn FnMut(u64) -> bool) {
     // 32-bit Windows unwinds through `dbghelp`, which needs a lock that the
     // thread may already hold. Miri reports stacks by itself.
     if !cfg!(any(all(windows, target_arch = "x86"), miri)) {
-        let push = |frame: &backtrace::Frame| {
-            addresses[len] = frame.ip().addr() as u64;
-            len += usize::from(addresses[len] != 0);
-            len < MAX_FRAMES
-        };
+        let push = |frame: &backtrace::Frame| frame.ip().is_null() || push(frame.ip().addr() as u64);
         // SAFETY: the remaining backends, `_Unwind_Backtrace` and
         // `RtlVirtualUnwind`, are thread-safe without the crate's lock.
         guarded(|_| unsafe { backtrace::trace_unsynchronized(push) });
     }
-    stacks::intern(&addresses[..len], &[])
 }

@@ -4,7 +4,6 @@ use std::arch::asm;
 use std::cell::Cell;
 
 use crate::engine::guard::guarded;
-use crate::engine::stacks::StackNode;
 use crate::sys::{self, PAGE};
 
 /// The bytes below the stack pointer that a signal leaves alone.
@@ -84,6 +83,7 @@ impl StackMemory {
         end <= self.end
     }
 
+    #[inline]
     pub(super) fn has_room(&self, bytes: usize) -> bool {
         match self.limit {
             Some(limit) => self.start - limit >= bytes,
@@ -104,16 +104,13 @@ impl StackMemory {
         self.read(end, 8)
     }
 
-    /// Whether the running stack is `node`: each of its return addresses lies at its recorded offset above
-    /// `first`.
+    /// A function that tells whether an address, at `first` or above it in this stack, holds a given word.
     #[inline(always)]
-    pub(super) fn matches(&self, first: usize, node: &StackNode) -> bool {
-        let address = |offset: u16| first + 8 * usize::from(offset);
-        // SAFETY: the word at `first` has been read already, and the offsets rise from there. The closure runs
-        // only after the last offset was found to be the stack's top.
-        let matches = |(&offset, &code): (&u16, &u64)| unsafe { load(address(offset)) } as u64 == code;
-        node.offsets.last().is_some_and(|&top| address(top) == self.end)
-            && node.offsets.iter().zip(node.addresses).all(matches)
+    pub(super) fn checker(&self, first: usize) -> impl Fn(usize, u64) -> bool + use<> {
+        let first = first.max(self.start);
+        let span = self.end.saturating_sub(first).saturating_sub(7);
+        // SAFETY: the condition puts the whole word between `self.start` and `self.end`.
+        move |address, word| address.wrapping_sub(first) < span && unsafe { load(address) } as u64 == word
     }
 }
 

@@ -6,26 +6,26 @@
 
 mod cache;
 mod memory;
-mod recent;
 mod rule;
 
 use std::arch::asm;
 
-use super::{Boundary, MAX_FRAMES};
-use crate::engine::stacks::{self, StackNode};
+use super::Boundary;
+use crate::engine::stack_id::{MAX_FRAMES, PathHash};
+use crate::engine::trail::Trail;
 use crate::sys::{self, LoadedModule};
 use memory::StackMemory;
 pub(crate) use memory::Unasked;
 use rule::{Rule, Special};
 
-pub(crate) const STATIC_BYTES: usize = cache::STATIC_BYTES + recent::STATIC_BYTES;
+pub(crate) const STATIC_BYTES: usize = cache::STATIC_BYTES;
 
 /// The stack space that reading a new rule may need. With less left, the trace ends at the first frame whose rule
 /// is not cached.
 const STACK_TO_READ_A_RULE: usize = if cfg!(debug_assertions) { 32 << 10 } else { 8 << 10 };
 
-/// The stack space that walking and interning may need. With less left, no stack is captured.
-const STACK_TO_WALK: usize = STACK_TO_READ_A_RULE / 2;
+/// The stack space that walking and storing may need. With less left, no stack is captured.
+const STACK_TO_WALK: usize = STACK_TO_READ_A_RULE / 4 * 3;
 
 pub(crate) fn prepare() {
     sys::look_for_dl_find_object();
@@ -46,115 +46,164 @@ fn registers() -> (usize, usize, usize) {
     (code, stack, frame)
 }
 
-/// The unwinder's position on the way up the stack.
+/// The registers of one frame.
 #[derive(Clone, Copy)]
-struct Cursor {
-    stack: StackMemory,
+struct Frame {
     code: usize,
     stack_pointer: usize,
     frame_pointer: usize,
     /// The stack address that `code` was read from.
     return_slot: usize,
-    /// Whether `recent` may remember this stack: every step so far was complete, and used a rule from a module
-    /// that cannot be unloaded.
+}
+
+impl Frame {
+    /// The address just above the frame.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn top(&self, rule: Rule) -> usize {
+        let base = if rule.from_frame_pointer { self.frame_pointer } else { self.stack_pointer };
+        base.wrapping_add(rule.frame_offset as usize)
+    }
+
+    /// The caller's frame, if `rule` is an ordinary one and the frame lies within `stack`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn caller(&self, rule: Rule, stack: &StackMemory) -> Option<Self> {
+        let top = Some(self.top(rule)).filter(|&top| top > self.stack_pointer && top <= stack.end)?;
+        Some(Self {
+            code: stack.read(top, rule.return_offset).filter(|&code| code != 0)?,
+            stack_pointer: top,
+            frame_pointer: if rule.pointer_offset == 0 {
+                self.frame_pointer
+            } else {
+                stack.read(top, rule.pointer_offset)?
+            },
+            return_slot: top - usize::from(rule.return_offset),
+        })
+    }
+}
+
+/// What a walk knows of the stack that it is on.
+struct Walker {
+    stack: StackMemory,
+    /// Whether a [`Trail`] may remember the frames: every step so far was complete, and used a rule from a module that
+    /// cannot be unloaded.
     is_repeatable: bool,
 }
 
-impl Cursor {
-    /// Moves to the caller's frame, if there is one. If the frame that it leaves is in a module that can be unloaded,
-    /// that module's tag is added to `tag`.
+impl Walker {
+    /// The caller's frame, if there is one. If `frame` is in a module that can be unloaded, that module's tag is added
+    /// to `tag`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn step(&mut self, tag: &mut u64) -> Option<()> {
-        let rule = cache::get(self.code as u64).or_else(|| {
-            let rule = find_rule(self.code, tag);
-            self.is_repeatable &= cache::get(self.code as u64).is_some();
+    fn step(&mut self, frame: Frame, tag: &mut u64) -> Option<Frame> {
+        match cache::get(frame.code as u64).and_then(|rule| frame.caller(rule, &self.stack)) {
+            // Passing the fields one by one lets the frame stay in registers.
+            None => self.step_slowly(frame.code, frame.stack_pointer, frame.frame_pointer, tag),
+            caller => caller,
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn step_slowly(&mut self, code: usize, stack_pointer: usize, frame_pointer: usize, tag: &mut u64) -> Option<Frame> {
+        let frame = Frame { code, stack_pointer, frame_pointer, return_slot: 0 };
+        let rule = cache::get(code as u64).or_else(|| {
+            let rule = find_rule(code, tag);
+            self.is_repeatable &= cache::get(code as u64).is_some();
             rule
         })?;
         if rule.return_offset == 0 {
             let special = rule.special()?;
             self.is_repeatable = false;
-            *self = self.after(special)?;
-            return Some(());
+            return self.after(frame, special);
         }
-        let base = if rule.from_frame_pointer { self.frame_pointer } else { self.stack_pointer };
-        let frame = base.wrapping_add(rule.frame_offset as usize);
-        let was_repeatable = std::mem::take(&mut self.is_repeatable);
-        if frame <= self.stack_pointer || (frame > self.stack.end && !self.stack.extend_to(frame)) {
-            return None;
-        }
-        self.code = self.stack.read(frame, rule.return_offset).filter(|&code| code != 0)?;
-        if rule.pointer_offset != 0 {
-            self.frame_pointer = self.stack.read(frame, rule.pointer_offset)?;
-        }
-        (self.stack_pointer, self.return_slot) = (frame, frame - usize::from(rule.return_offset));
-        self.is_repeatable = was_repeatable;
-        Some(())
+        self.stack.extend_to(frame.top(rule));
+        let caller = frame.caller(rule, &self.stack);
+        self.is_repeatable &= caller.is_some();
+        caller
     }
 
-    #[cold]
-    #[inline(never)]
-    fn after(self, special: Special) -> Option<Self> {
-        let mut stack = self.stack;
+    fn after(&mut self, frame: Frame, special: Special) -> Option<Frame> {
+        let stack = &mut self.stack;
         let (code, stack_pointer, frame_pointer) = match special {
             Special::Signal => {
                 // Where `rip`, `rsp` and `rbp` are in a `ucontext_t`.
-                let [code, pointer, frame] =
-                    [168, 160, 120].map(|at| stack.word_at(self.stack_pointer.wrapping_add(at)));
-                stack = StackMemory::interrupted_at(pointer?)?;
+                let [code, pointer, base] =
+                    [168, 160, 120].map(|at| stack.word_at(frame.stack_pointer.wrapping_add(at)));
+                *stack = StackMemory::interrupted_at(pointer?)?;
                 // Readers subtract one from each address, as they must for a return address.
-                (code?.checked_add(1)?, pointer?, frame?)
+                (code?.checked_add(1)?, pointer?, base?)
             }
             Special::Realigned { below_frame_pointer } => {
-                let frame = stack.word_at(self.frame_pointer.wrapping_sub(below_frame_pointer));
-                let frame = frame.filter(|&frame| frame > self.stack_pointer)?;
-                (stack.word_at(frame.wrapping_sub(8))?, frame, stack.word_at(self.frame_pointer)?)
+                let top = stack.word_at(frame.frame_pointer.wrapping_sub(below_frame_pointer));
+                let top = top.filter(|&top| top > frame.stack_pointer)?;
+                (stack.word_at(top.wrapping_sub(8))?, top, stack.word_at(frame.frame_pointer)?)
             }
         };
-        (code != 0).then_some(Self { stack, code, stack_pointer, frame_pointer, ..self })
+        (code != 0).then_some(Frame { code, stack_pointer, frame_pointer, return_slot: 0 })
     }
 }
 
-/// The calling thread's stack above `boundary`, or `None` if there is no room
-/// to keep it. Call it with no engine lock held.
-#[cfg_attr(not(debug_assertions), inline(always))]
-pub(crate) fn capture(boundary: Boundary) -> Option<&'static StackNode> {
-    let (code, stack_pointer, frame_pointer) = registers();
-    let stack = StackMemory::above(stack_pointer);
-    let mut cursor = Cursor { stack, code, stack_pointer, frame_pointer, return_slot: 0, is_repeatable: false };
-    while cursor.step(&mut 0).is_some() {
-        if cursor.stack_pointer > boundary.0 {
-            let recent = recent::Set::of(cursor.code, cursor.stack.end.wrapping_sub(cursor.return_slot));
-            let known = recent.stacks().find(|node| cursor.stack.matches(cursor.return_slot, node));
-            return known.or_else(|| cursor.stack.has_room(STACK_TO_WALK).then(|| walk(cursor, recent))?);
-        }
-    }
-    None
+/// A point in a frame of heaptally's, from which a walk starts. Pass it by reference, so that the frame stays.
+pub(crate) struct Origin {
+    registers: (usize, usize, usize),
+    boundary: Boundary,
 }
 
-/// Walks from `cursor` to the top of the stack, and interns the return addresses.
-#[inline(never)]
-fn walk(mut cursor: Cursor, recent: &recent::Set) -> Option<&'static StackNode> {
-    let (mut addresses, mut offsets, mut len) = ([0_u64; MAX_FRAMES], [0_u16; MAX_FRAMES + 1], 0);
-    let first = cursor.return_slot;
-    cursor.is_repeatable = true;
-    loop {
-        let offset = u16::try_from(cursor.return_slot.wrapping_sub(first) / 8)
-            .ok()
-            .filter(|&offset| len == 0 || offset > offsets[len - 1]);
-        cursor.is_repeatable &= offset.is_some();
-        (addresses[len], offsets[len]) = (cursor.code as u64, offset.unwrap_or(0));
-        len += 1;
-        if len == MAX_FRAMES || cursor.step(&mut addresses[len - 1]).is_none() {
-            break;
+impl Origin {
+    /// The nearer the caller is to `boundary`, the fewer frames a walk must skip.
+    #[inline(always)]
+    pub(crate) fn here(boundary: Boundary) -> Self {
+        Self { registers: registers(), boundary }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn walker(&self) -> Walker {
+        Walker { stack: StackMemory::above(self.registers.1), is_repeatable: false }
+    }
+
+    /// The first frame above the boundary, unless there is too little stack space to go on.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn first_frame(&self, walker: &mut Walker) -> Option<Frame> {
+        let (code, stack_pointer, frame_pointer) = walker.stack.has_room(STACK_TO_WALK).then_some(self.registers)?;
+        let mut frame = Frame { code, stack_pointer, frame_pointer, return_slot: 0 };
+        loop {
+            frame = walker.step(frame, &mut 0)?;
+            if frame.stack_pointer > self.boundary.0 {
+                walker.is_repeatable = true;
+                return Some(frame);
+            }
         }
     }
-    offsets[len] = u16::try_from(cursor.stack.end.wrapping_sub(first) / 8).unwrap_or(0);
-    let is_repeatable = cursor.is_repeatable && offsets[len] > offsets[len - 1];
-    let node = stacks::intern(&addresses[..len], if is_repeatable { &offsets[..=len] } else { &[] })?;
-    if is_repeatable && node.offsets == &offsets[..=len] {
-        recent.add(node);
+
+    /// Whether there is the stack space to store a stack that has been captured.
+    pub(crate) fn has_room(&self) -> bool {
+        self.walker().stack.has_room(STACK_TO_WALK)
     }
-    Some(node)
+
+    /// The return addresses above the boundary, innermost first. Call it with no engine lock held.
+    pub(crate) fn walk<'a>(&self, addresses: &'a mut [u64; MAX_FRAMES]) -> Option<&'a [u64]> {
+        let (mut walker, mut len) = (self.walker(), 0);
+        let mut next = Some(self.first_frame(&mut walker)?);
+        while let Some(frame) = next {
+            addresses[len] = frame.code as u64;
+            len += 1;
+            next = if len < MAX_FRAMES { walker.step(frame, &mut addresses[len - 1]) } else { None };
+        }
+        Some(&addresses[..len])
+    }
+
+    /// As [`walk`](Self::walk), and with their hash. It stops at a frame that the thread's last stack had too.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(in crate::engine) fn retrace<'a>(&self, trail: &'a mut Trail) -> Option<(PathHash, &'a [u64])> {
+        let mut walker = self.walker();
+        let mut frame = self.first_frame(&mut walker)?;
+        let mut walk = trail.start_walk(walker.stack.checker(frame.return_slot));
+        while !walk.meets(frame.return_slot) {
+            let Some(tag) = walk.push(frame.return_slot, frame.code as u64) else { break };
+            let Some(caller) = walker.step(frame, tag) else { break };
+            frame = caller;
+        }
+        Some(walk.finish(walker.is_repeatable))
+    }
 }
 
 /// Finds the rule for a return address that is not in the cache under its own value.
