@@ -8,7 +8,7 @@ use foldhash::fast::FixedState;
 
 use super::sites::{SiteSums, by_operation};
 use crate::capture::AllocationMark;
-use crate::engine::{Amount, Churn, RecursionGuard, guarded};
+use crate::engine::{Amount, Churn, RecursionGuard, Sum, guarded};
 use crate::model::{Buffer, Site, Snapshot};
 
 /// What changed from one [`Snapshot`] to a later one.
@@ -94,12 +94,16 @@ impl AllocationMark {
     }
 }
 
-/// A stack with no live block can be folded into a shorter one, and its sums start again. Then all that is known of what
-/// it allocated between two snapshots is what it gained.
+/// A stack with no live block can be folded into a shorter one, and its sums start again. The difference of two readings is
+/// then too low, and is raised to what the site is known to have gained.
 fn restart_if_folded(site: &mut Site) {
-    if site.allocated.blocks.value.min(site.allocated.bytes.value) < -0.5 {
-        site.allocated = if site.live.bytes.value > 0.0 { site.live } else { Amount::default() };
-        site.churn = site.churn.as_ref().map(|_| Arc::default());
+    let gained = if site.live.blocks.value > 0.0 && !site.seen_at_label { site.live } else { Amount::default() };
+    if site.allocated.blocks.value < gained.blocks.value - 0.5 || site.allocated.bytes.value < -0.5 {
+        site.allocated =
+            Amount { bytes: if gained.bytes.value > 0.0 { gained.bytes } else { Sum::default() }, ..gained };
+    }
+    if site.churn.as_ref().is_some_and(|churn| churn.lives.blocks.value < -0.5) {
+        site.churn = Some(Arc::default());
     }
 }
 

@@ -9,7 +9,7 @@ use foldhash::fast::FixedState;
 
 use super::external::{self, ExternalKind};
 use super::{labels, tags};
-use crate::engine::{Entry, LiveBlock, MAX_FRAMES, RecursionGuard, StackId, StackReader, TABLE};
+use crate::engine::{Entry, LiveBlock, MAX_FRAMES, RecursionGuard, StackId, StacksReader, TABLE};
 use crate::model::{Buffer, DeviceTotal};
 use crate::symbols::Stack;
 
@@ -20,7 +20,7 @@ pub(crate) type Wanted<'a> = &'a dyn Fn(&LiveBlock) -> bool;
 /// before the blocks are copied, or their stacks could be gone.
 #[derive(Default)]
 pub(super) struct Converter {
-    reader: StackReader,
+    reader: StacksReader,
     stacks: HashMap<StackId, Arc<Stack>, FixedState>,
 }
 

@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::buffers::Converter;
-use crate::engine::{self, Amount, Churn, RecursionGuard, Source, StackId, StackReader, Totals, importance};
+use crate::engine::{self, Amount, Churn, RecursionGuard, Source, StackId, StacksReader, Totals, importance};
 use crate::model::sort_by_number;
 use crate::symbols::Stack;
 use crate::sys;
@@ -36,7 +36,7 @@ pub(super) struct StackTotals {
 impl StackTotals {
     /// `converter` has made the snapshot's buffers.
     pub(super) fn read(converter: &mut Converter, dead_stacks: DeadStacks) -> Self {
-        let (reader, mut totals, mut dead) = (StackReader::default(), Self::default(), Vec::new());
+        let (reader, mut totals, mut dead) = (StacksReader::default(), Self::default(), Vec::new());
         engine::for_each_stack(&reader, &mut |id, own| match dead_stacks {
             DeadStacks::Folded if !converter.has(id) => dead.push((id, own)),
             DeadStacks::LeftOut if !converter.has(id) => {}
@@ -71,13 +71,13 @@ impl StackTotals {
 /// dropped.
 pub(crate) struct AllocationMark {
     pub(crate) time: u64,
-    reader: StackReader,
+    reader: StacksReader,
     amounts: HashMap<StackId, Amount, FixedState>,
 }
 
 impl AllocationMark {
     pub(crate) fn now(_: &RecursionGuard) -> Self {
-        let (reader, mut amounts) = (StackReader::default(), HashMap::default());
+        let (reader, mut amounts) = (StacksReader::default(), HashMap::default());
         engine::for_each_stack(&reader, &mut |id, own| _ = amounts.insert(id, own.allocated));
         Self { time: sys::now(), reader, amounts }
     }
@@ -94,11 +94,11 @@ impl AllocationMark {
     }
 }
 
-type Folded = IndexMap<(Box<[u64]>, Source), Totals, FixedState>;
+type Sums = IndexMap<(Box<[u64]>, Source), Totals, FixedState>;
 
 /// Sums stacks by their innermost `depth` addresses, unless that leaves too many.
-fn fold(reader: &StackReader, stacks: &[(StackId, Totals)], depth: usize) -> Option<Folded> {
-    let mut sums = Folded::default();
+fn fold(reader: &StacksReader, stacks: &[(StackId, Totals)], depth: usize) -> Option<Sums> {
+    let mut sums = Sums::default();
     for &(id, own) in stacks {
         let sum = sums.entry((reader.addresses(id, depth), id.source())).or_default();
         sum.allocated += own.allocated;

@@ -6,6 +6,8 @@
 //! This code runs inside the allocator. It never resolves symbols, formats text or calls the program's code.
 //! For a call from C, the C library may hold any of its locks, so nothing is called that takes one.
 
+use std::hint::black_box;
+
 use super::blocks::Entry;
 use super::counts::Source;
 use super::filter::FILTER;
@@ -22,7 +24,10 @@ use super::{early, mailbox, track};
 /// Accounts for a new block. `is_counted` says whether the hot path has already updated the counters.
 #[inline(always)]
 pub(crate) fn on_alloc(source: Source, address: usize, size: usize, is_counted: bool, boundary: Boundary) {
-    NewBlock { origin: Origin::here(boundary), source, address, size }.allocated(is_counted);
+    let new = NewBlock { origin: Origin::here(boundary), source, address, size };
+    new.allocated(is_counted);
+    // This rules out a tail call, which would end the frame that the walk starts from.
+    black_box(&new);
 }
 
 /// Accounts for a block that is about to be freed.
@@ -82,6 +87,7 @@ impl Realloc {
     pub(crate) fn end(self, source: Source, address: usize, size: usize, boundary: Boundary) {
         let new = NewBlock { origin: Origin::here(boundary), source, address, size };
         thread_state::with(|state| self.end_with(state, &new));
+        black_box(&new);
     }
 
     #[inline(never)]

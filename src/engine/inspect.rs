@@ -13,7 +13,7 @@ use super::live_block::TABLE;
 use super::registry::REGISTRY;
 use super::slot::ThreadAddresses;
 use super::stack_id::StackId;
-use super::stacks::{StackReader, Totals};
+use super::stacks::{StacksReader, Totals};
 use super::totals::Reading;
 use super::{early, unwind};
 use crate::sys::{self, ThreadName};
@@ -74,7 +74,7 @@ pub(crate) fn for_each_thread(mut visit: impl FnMut(u32, ThreadAddresses)) {
 }
 
 /// Visits every stack. It first flushes the counts that threads have pending, which also brings the histograms up to date.
-pub(crate) fn for_each_stack(reader: &StackReader, visit: &mut dyn FnMut(StackId, Totals)) {
+pub(crate) fn for_each_stack(reader: &StacksReader, visit: &mut dyn FnMut(StackId, Totals)) {
     REGISTRY.slots.with(|slots| {
         REGISTRY.all(slots).for_each(|slot| slot.cold.with(|cold| cold.pending.iter_mut().for_each(|it| it.flush())));
     });

@@ -64,7 +64,7 @@ pub(crate) use live_block::{Context, LiveBlock, TABLE};
 pub(crate) use registry::REGISTRY;
 pub(crate) use slot::{Ahead, MAX_SMALL, ThreadAddresses};
 pub(crate) use stack_id::{MAX_FRAMES, StackId};
-pub(crate) use stacks::{StackReader, Totals, importance};
+pub(crate) use stacks::{StacksReader, Totals, importance};
 pub(crate) use table::Peak;
 pub(crate) use thread_state::hot_slot;
 pub(crate) use totals::Reading;

@@ -14,7 +14,7 @@ use super::buckets::{LIFETIMES, PendingBuckets, SIZES};
 use super::churn::Lives;
 use super::counts::Source;
 use super::stack_id::StackId;
-use super::stacks::{self, Account, Allowance};
+use super::stacks::{self, Account};
 
 const ROWS: usize = 256;
 
@@ -106,23 +106,29 @@ impl Pending {
         Some(unsafe { Box::try_new_zeroed_in(Arena).ok()?.assume_init() })
     }
 
-    /// Counts a new block and returns true, unless there is no room to store its stack.
+    /// Counts a new block and returns true, unless there is no room to store its stack, or the stack also reallocates. A row has
+    /// no room for the sizes that those buffers end at.
     #[inline]
     pub(super) fn count_alloc(&mut self, stack: StackId, addresses: &[u64], size: usize) -> bool {
         let row = &mut self.rows[stack.index(ROWS)];
-        let is_admitted = row.admits(stack);
-        if is_admitted && row.is_pinned {
-            (row.allocs, row.bytes) = (row.allocs + 1, row.bytes + size as i64 as f64);
-        } else if stacks::store(stack, addresses, Allowance::Exact, |account| {
-            (account.live, account.pins) = (account.live + 1, account.pins + u32::from(is_admitted));
-            account.allocated += Amount::exact(size as i64 as f64, 1.0);
-        }) {
-            row.is_pinned |= is_admitted;
+        let (is_admitted, bytes) = (row.admits(stack), size as i64 as f64);
+        let mut is_counted = is_admitted && row.is_pinned;
+        if is_counted {
+            (row.allocs, row.bytes) = (row.allocs + 1, row.bytes + bytes);
         } else {
-            return false;
+            stacks::store(stack, addresses, /* tracks_all */ true, |account| {
+                is_counted = account.regrowth.is_none();
+                if is_counted {
+                    (account.live, account.pins) = (account.live + 1, account.pins + u32::from(is_admitted));
+                    account.allocated += Amount::exact(bytes, 1.0);
+                    row.is_pinned |= is_admitted;
+                }
+            });
         }
-        self.sizes.add(size as u64, &SIZES);
-        true
+        if is_counted {
+            self.sizes.add(size as u64, &SIZES);
+        }
+        is_counted
     }
 
     #[inline]

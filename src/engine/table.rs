@@ -36,13 +36,13 @@ pub(super) struct Shard<T> {
     live: Blocks<T>,
     /// For each filter cell that is full: its index, and how many more tracked blocks start there.
     overflow: HashTable<(usize, usize), Arena>,
-    freed: Freed<T>,
+    freed: FreedSincePeak<T>,
     /// How often the entries of `live` have moved.
     shrinks: u64,
 }
 
 /// The freed blocks that were live at the peak that began `epoch`.
-struct Freed<T> {
+struct FreedSincePeak<T> {
     entries: Entries<T>,
     epoch: u64,
 }
@@ -75,7 +75,7 @@ impl<T: Clone> Shard<T> {
         Self {
             live: Blocks::new(),
             overflow: HashTable::new_in(Arena),
-            freed: Freed { entries: Vec::new_in(Arena), epoch: 0 },
+            freed: FreedSincePeak { entries: Vec::new_in(Arena), epoch: 0 },
             shrinks: 0,
         }
     }
@@ -125,7 +125,7 @@ impl<T: Clone> Shard<T> {
         &mut self,
         filter: &Filter,
         address: usize,
-        read: impl FnOnce(&Entry<T>, &mut Freed<T>) -> R,
+        read: impl FnOnce(&Entry<T>, &mut FreedSincePeak<T>) -> R,
     ) -> Option<R> {
         let result = self.live.remove(address, |entry| read(entry, &mut self.freed))?;
         self.uncount(filter, address);
@@ -138,7 +138,7 @@ impl<T: Clone> Shard<T> {
     }
 }
 
-impl<T: Clone> Freed<T> {
+impl<T: Clone> FreedSincePeak<T> {
     /// Keeps the entry of a freed block that was live when `epoch` began. Returns false if there was no memory for it.
     #[inline(never)]
     fn keep(&mut self, entry: &Entry<T>, epoch: u64) -> bool {
@@ -188,7 +188,8 @@ impl<T: Clone, F: Deref<Target = Filter>> Table<T, F> {
         )
     }
 
-    /// Removes the entry of a block that is about to be freed, and returns what `read` makes of it under the lock. Calls
+    /// Removes the entry of a block that is about to be freed, and returns what `read` makes of it under the lock. The
+    /// entry is dropped there too, so whatever it owns must be in the arena. Calls
     /// `on_lost` if the peak needed the entry and there was no memory to keep it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn remove<R>(
@@ -197,7 +198,7 @@ impl<T: Clone, F: Deref<Target = Filter>> Table<T, F> {
         on_lost: impl FnOnce(),
         read: impl FnOnce(&Entry<T>) -> R,
     ) -> Option<R> {
-        let keep_and_read = |entry: &Entry<T>, freed: &mut Freed<T>| {
+        let keep_and_read = |entry: &Entry<T>, freed: &mut FreedSincePeak<T>| {
             let epoch = self.epoch();
             if entry.epoch < epoch && !freed.keep(entry, epoch) {
                 on_lost();

@@ -29,7 +29,7 @@ const _: () = assert!(size_of::<Slot>() <= 256);
 /// More than an exiting thread can free, which is a few blocks for each stack in glibc's cache.
 const MAX_FREES_WITHOUT_SLOT: usize = 20_000;
 
-/// A thread gets a [`Trail`] and [`Pending`] counts, which take 38 KiB, once it has tracked this many blocks in succession.
+/// A thread gets a [`Trail`] and [`Pending`] counts, which take 40 KiB, once it has tracked this many blocks in succession.
 const EXACT_RUN: usize = 32;
 
 #[derive(Clone, Copy)]

@@ -14,7 +14,7 @@ use super::pending::Freed;
 use super::registry::REGISTRY;
 use super::sampler::ALL;
 use super::stack_id::{MAX_FRAMES, PathHash, StackId};
-use super::stacks::{self, Account, Allowance};
+use super::stacks::{self, Account};
 use super::thread_state::{self, ThreadState};
 use super::unwind::{Boundary, Origin};
 use crate::sys;
@@ -68,9 +68,9 @@ pub(super) fn store_stack(
     source: Source,
     change: &mut dyn FnMut(&mut Account),
 ) -> StackId {
-    let allowance = if state.is_exact() || REGISTRY.rate() == ALL { Allowance::Exact } else { Allowance::Sampled };
+    let tracks_all = state.is_exact() || REGISTRY.rate() == ALL;
     let mut store = |(hash, addresses): (PathHash, &[u64])| {
-        Some(StackId::new(hash, source)).filter(|&stack| stacks::store(stack, addresses, allowance, &mut *change))
+        Some(StackId::new(hash, source)).filter(|&stack| stacks::store(stack, addresses, tracks_all, &mut *change))
     };
     let stack = match state.lend_trail().get() {
         Some(trail) => origin.retrace(trail).and_then(store),

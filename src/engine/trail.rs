@@ -48,7 +48,8 @@ impl Drop for Loan<'_> {
     }
 }
 
-/// A walk in progress. Its frames fill the trail's arrays from the front.
+/// A walk in progress. Its frames fill the trail's arrays from the front, and a known frame that they overwrite is known no
+/// more. So `len <= known`, and `finish` only ever moves a frame towards the end.
 pub(super) struct Walk<'a> {
     trail: &'a mut Trail,
     len: usize,

@@ -1,7 +1,7 @@
 //! Code that must not allocate.
 
 use super::common::{assert_installed, in_place};
-use crate::engine::{MAX_FRAMES, StackId, StackReader, this_thread};
+use crate::engine::{MAX_FRAMES, StackId, StacksReader, this_thread};
 use crate::symbols::Stack;
 use crate::text::{self, Bytes, Count, Lines};
 
@@ -61,7 +61,7 @@ pub fn forbid_allocs<T>(work: impl FnOnce() -> T) -> T {
         let (allocations, bytes) = (Count(counts.num_allocs, "allocation"), Bytes(counts.bytes_allocated));
         writeln!(out, "{allocations} of {bytes} in all, where none is allowed");
         writeln!(out, "\n  the first, of {}:", Bytes(size as u64));
-        out.source_and_stack(&Stack::in_process(StackReader::default().addresses(stack, MAX_FRAMES), stack.source()));
+        out.source_and_stack(&Stack::in_process(StacksReader::default().addresses(stack, MAX_FRAMES), stack.source()));
     };
     panic!("{}", std::fmt::from_fn(|f| text::show(f, explain)));
 }

@@ -16,6 +16,7 @@ pub const CASES: &[Case] = cases![
     reclaiming::stacks_in_use_and_the_largest_stay,
     reclaiming::a_block_that_another_thread_has_pending_keeps_its_stack,
     reclaiming::snapshots_beside_sweeps_lose_nothing_and_count_nothing_twice,
+    reclaiming::exact_mode_keeps_more_stacks_even_after_it_ends,
     reclaiming::a_diff_across_a_sweep_has_no_negative_allocations,
 ];
 
@@ -130,8 +131,18 @@ fn snapshots_beside_sweeps_lose_nothing_and_count_nothing_twice() {
     }
 }
 
+fn exact_mode_keeps_more_stacks_even_after_it_ends() {
+    heaptally::set_sampling(Sampling::All);
+    (0..6000).for_each(|path| drop(descend(110, path, 1)));
+    heaptally::set_sampling(Sampling::Off);
+    come_and_go(0..500);
+    let snapshot = heaptally::snapshot();
+    assert_eq!(at_leaf(&snapshot).iter().filter(|site| depth(site) > 101).count(), 6000);
+    assert_eq!([snapshot.sizes().count(), snapshot.lifetimes().count()].map(|it| it >= 6500.0), [true; 2]);
+}
+
 fn a_diff_across_a_sweep_has_no_negative_allocations() {
-    let mut blocks = Vec::with_capacity(3);
+    let mut blocks = Vec::with_capacity(4);
     let mut allocate_and_sweep = |count, paths| {
         heaptally::set_sampling(Sampling::All);
         (0..count).for_each(|_| blocks.push(descend(40, 0, 1)));
@@ -141,10 +152,11 @@ fn a_diff_across_a_sweep_has_no_negative_allocations() {
         come_and_go(paths);
         snapshot
     };
-    let [earlier, later, last] =
-        [(3, 0..15_000), (1, 15_000..30_000), (0, 0..0)].map(|it| allocate_and_sweep(it.0, it.1));
-    for (diff, change) in [(later.diff(&earlier), -2.0), (last.diff(&later), -1.0)] {
+    let steps = [(3, 0..10_000), (1, 10_000..20_000), (4, 20_000..30_000), (0, 0..0)];
+    let snapshots = steps.map(|(count, paths)| allocate_and_sweep(count, paths));
+    for (pair, change) in snapshots.windows(2).zip([-2.0_f64, 3.0, -4.0]) {
+        let diff = pair[1].diff(&pair[0]);
         let site = diff.sites().iter().find(|site| depth(site) == 41).unwrap();
-        assert_eq!([site.live_blocks().value, site.allocated_blocks().value], [change, 0.0]);
+        assert_eq!([site.live_blocks().value, site.allocated_blocks().value], [change, change.max(0.0)]);
     }
 }

@@ -17,7 +17,8 @@ pub(crate) struct Totals {
 
 #[derive(Default)]
 pub(crate) struct Account {
-    /// The stack's tracked blocks that are not freed. It can be too low while a thread has counts pending.
+    /// The stack's tracked blocks and external buffers that are not freed, plus one if it is kept for good. It can be too low
+    /// while a thread has counts pending.
     pub(crate) live: i64,
     /// How many threads may have allocations from this stack pending.
     pub(crate) pins: u32,

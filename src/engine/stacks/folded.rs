@@ -1,6 +1,6 @@
 //! Keeps the sums of dropped stacks, by their innermost frames.
 //!
-//! Those frames usually reach the user's line, so the totals by line stay right. The room is fixed. A stack goes to the
+//! Those frames usually reach the user's line, so that line keeps its totals. The room is fixed. A stack goes to the
 //! greatest depth that has its frames already or has room for them, and failing that to the unknown stack. So a sum never
 //! moves once it is here.
 
@@ -10,7 +10,13 @@ use crate::engine::counts::Source;
 use crate::engine::lock::Lock;
 use crate::engine::stack_id::StackId;
 
-const DEPTHS: [usize; 3] = [16, 8, 4];
+/// About how many more frames come before the user's, where `Vec` and its like are not inlined, and where the portable
+/// unwinder keeps heaptally's own.
+const PLUMBING: usize = {
+    let is_portable = !cfg!(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")));
+    (if is_portable { 8 } else { 0 }) + if cfg!(debug_assertions) { 8 << is_portable as u8 } else { 0 }
+};
+const DEPTHS: [usize; 3] = [PLUMBING + 16, PLUMBING + 8, PLUMBING + 4];
 /// How many sums each depth has room for. Together they just fill a hash table of 4,096 buckets.
 const ROOM: usize = 1192;
 

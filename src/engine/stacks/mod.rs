@@ -15,19 +15,20 @@ mod stored;
 pub(super) use account::Account;
 pub(crate) use account::{Totals, importance};
 pub(super) use folded::FOLDED;
-pub(crate) use reader::StackReader;
-pub(super) use shard::{Allowance, PAUSES, SHARDS};
+pub(crate) use reader::StacksReader;
+pub(super) use shard::{PAUSES, SHARDS};
 
 use super::stack_id::StackId;
 use shard::LockedShard;
 
-/// Stores a stack unless it is stored already, and calls `change` with its account, which must put the stack in use.
+/// Stores a stack unless it is stored already, and calls `change` with its account. Unless that puts the stack in use, it
+/// may be dropped at once. `tracks_all` says whether the thread tracks every block.
 /// Returns false, and calls nothing, if there is no room for the stack.
 #[inline]
-pub(super) fn store(id: StackId, addresses: &[u64], allowance: Allowance, change: impl FnOnce(&mut Account)) -> bool {
+pub(super) fn store(id: StackId, addresses: &[u64], tracks_all: bool, change: impl FnOnce(&mut Account)) -> bool {
     LockedShard::of(id).with(|shard| {
         let stored = match shard.stacks.get(id) {
-            None => shard.add(id, addresses, allowance),
+            None => shard.add(id, addresses, tracks_all),
             stored => stored,
         };
         let Some(stored) = stored else { return false };

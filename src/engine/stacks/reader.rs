@@ -14,23 +14,23 @@ use crate::engine::stack_id::{MAX_FRAMES, StackId};
 
 /// While a value of this type exists, no stack is dropped. So each block that is copied meanwhile keeps its stack, and no
 /// sum is read twice.
-pub(crate) struct StackReader(());
+pub(crate) struct StacksReader(());
 
-impl Default for StackReader {
+impl Default for StacksReader {
     fn default() -> Self {
         PAUSES.fetch_add(1, Relaxed);
         Self(())
     }
 }
 
-impl Drop for StackReader {
+impl Drop for StacksReader {
     fn drop(&mut self) {
         // A forked child starts from zero, even if the forking thread had a reader.
         let _ = PAUSES.fetch_update(Relaxed, Relaxed, |pauses| pauses.checked_sub(1));
     }
 }
 
-impl StackReader {
+impl StacksReader {
     /// At most `depth` of a stack's return addresses, innermost first. Allocates.
     pub(crate) fn addresses(&self, id: StackId, depth: usize) -> Box<[u64]> {
         let (mut addresses, mut len) = ([0; MAX_FRAMES], 0);
@@ -53,6 +53,8 @@ impl StackReader {
             copies.extend(stacks.0.iter().map(|stored| (stored.id, stored.account.totals())));
         };
         for shard in &SHARDS {
+            // Growing the list under the lock would hold up the threads that allocate.
+            copies.reserve(shard.with(|shard| shard.stacks.0.len()) + 64);
             shard.with(|shard| copy(&shard.stacks, &mut copies));
             copies.drain(..).for_each(|(id, totals)| visit(id, totals));
         }

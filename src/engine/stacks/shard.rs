@@ -1,5 +1,6 @@
 //! One shard of the stacks, and the sweep that drops those that no block needs.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,13 +21,9 @@ pub(crate) static SHARDS: [LockedShard; COUNT] = [const { LockedShard(Lock::new(
 /// one of the shard's stacks, or a block of one.
 pub(crate) static PAUSES: AtomicUsize = AtomicUsize::new(0);
 
-/// How much memory the stacks that are not in use may take.
-#[derive(Clone, Copy)]
-pub(crate) enum Allowance {
-    Sampled = 4 << 20,
-    /// Tracking every block meets far more stacks, and whoever asks for it wants the detail.
-    Exact = 64 << 20,
-}
+/// How much memory a shard's stacks that are not in use may take. Tracking every block meets far more stacks, and whoever asks
+/// for it wants the detail. So each stack that is found that way raises the allowance, up to the end of this range.
+const ALLOWANCE: RangeInclusive<usize> = (4 << 20) / COUNT..=(64 << 20) / COUNT;
 
 /// A shard is made on first use, since even an empty one is not all zeros.
 #[repr(align(128))]
@@ -51,23 +48,26 @@ pub(crate) struct Shard {
     in_use: usize,
     /// The bytes of the stacks that did not fit in since then.
     refused: usize,
+    allowance: usize,
 }
 
 impl Shard {
     const fn new() -> Self {
-        Self { stacks: StoredStacks::new(), bytes: 0, in_use: 0, refused: 0 }
+        Self { stacks: StoredStacks::new(), bytes: 0, in_use: 0, refused: 0, allowance: *ALLOWANCE.start() }
     }
 
     /// Stores a stack that is not here yet, if there is room.
     #[cold]
-    pub(super) fn add(&mut self, id: StackId, addresses: &[u64], allowance: Allowance) -> Option<&mut Stored> {
-        let allowance = allowance as usize / COUNT;
-        // A sweep visits the stacks in use too, so the more there are of those, the longer it waits.
-        let due = (self.in_use * 3 / 2 + allowance).min(MAX_BYTES / 8 * 9);
-        if self.bytes + self.refused > due && PAUSES.load(Relaxed) == 0 {
-            self.sweep(allowance / 2);
-        }
+    pub(super) fn add(&mut self, id: StackId, addresses: &[u64], tracks_all: bool) -> Option<&mut Stored> {
         let bytes = Stored::bytes_for(addresses);
+        if tracks_all {
+            self.allowance = (self.allowance + 2 * bytes).min(*ALLOWANCE.end());
+        }
+        // A sweep visits the stacks in use too, so the more there are of those, the longer it waits.
+        let due = (self.in_use * 3 / 2 + self.allowance).min(MAX_BYTES / 8 * 9);
+        if self.bytes + self.refused > due && PAUSES.load(Relaxed) == 0 {
+            self.sweep(self.allowance / 2);
+        }
         let stored = if self.bytes + bytes <= MAX_BYTES { self.stacks.add(id, addresses) } else { None };
         match stored {
             Some(_) => self.bytes += bytes,

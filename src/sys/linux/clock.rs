@@ -42,8 +42,8 @@ fn read(clock: libc::clockid_t) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// Each thread reads the real clock about every 25 µs, and counts the processor's cycles in between. So a counter that
-/// jumps, or differs between cores, can put an estimate off by no more than that.
+/// Each thread reads the real clock about every 25 µs, and counts the processor's cycles in between. So the error of a
+/// counter that jumps, or differs between cores, does not last.
 #[cfg(target_arch = "x86_64")]
 mod cycles {
     use std::cell::Cell;
@@ -58,12 +58,14 @@ mod cycles {
         before: u64,
         nanos: u64,
         after: u64,
-        /// Nanoseconds in a `WINDOW` of cycles, or zero if that is not known.
+        /// Nanoseconds in a `WINDOW` of cycles since the anchor before, or zero if that is not known.
+        measured: u64,
+        /// The lower of the last two measurements, less a margin for a clock that is being slowed.
         pace: u64,
     }
 
     thread_local! {
-        static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor { before: 0, nanos: 0, after: 0, pace: 0 }) };
+        static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor { before: 0, nanos: 0, after: 0, measured: 0, pace: 0 }) };
     }
 
     #[inline(always)]
@@ -91,12 +93,8 @@ mod cycles {
         if before.wrapping_sub(last.after) >= WINDOW {
             let per_cycle = nanos.saturating_sub(last.nanos) as f64 / after.wrapping_sub(last.before) as f64;
             let is_known = last.nanos != 0 && per_cycle < MAX_NANOS_PER_CYCLE;
-            ANCHOR.set(Anchor {
-                before,
-                nanos,
-                after,
-                pace: if is_known { (per_cycle * WINDOW as f64) as u64 } else { 0 },
-            });
+            let measured = if is_known { (per_cycle * WINDOW as f64) as u64 } else { 0 };
+            ANCHOR.set(Anchor { before, nanos, after, measured, pace: measured.min(last.measured) * 511 / 512 });
         }
         nanos
     }

@@ -44,7 +44,7 @@ pub(crate) unsafe fn purge(block: *mut u8, size: usize) -> bool {
 
 /// Whether the `bytes` below a stack `pointer` are all mapped, which means that no guard page is among them.
 pub(crate) fn has_room_below(pointer: usize, bytes: usize) -> bool {
-    (1..=bytes / PAGE).all(|page| super::is_readable(pointer.wrapping_sub(page * PAGE)))
+    (1..=bytes.div_ceil(PAGE)).all(|page| super::is_readable(pointer.wrapping_sub(bytes.min(page * PAGE))))
 }
 
 /// The process's mappings in order of address. Allocates.

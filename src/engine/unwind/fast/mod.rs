@@ -142,7 +142,7 @@ impl Walker {
     }
 }
 
-/// A point in a frame of heaptally's, from which a walk starts. Pass it by reference, so that the frame stays.
+/// A point in a frame of heaptally's, from which a walk starts. That frame must last until the walk ends.
 pub(crate) struct Origin {
     registers: (usize, usize, usize),
     boundary: Boundary,
