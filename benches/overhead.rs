@@ -1,7 +1,7 @@
 //! What heaptally and its peers cost, as ratios to bare mimalloc, or for C's calls to bare glibc, in one interleaved run.
 //!
 //! ```text
-//! cargo bench --bench overhead -- [--rounds N] [--only-us] [--instructions] [WORKLOAD...] [stalls]
+//! cargo bench --bench overhead -- [--rounds N] [--only-us] [--instructions] [WORKLOAD...] [stalls] [stacks]
 //! ```
 //!
 //! Each allocator is a program in `benches/peers`. A round starts them all on one
@@ -40,7 +40,7 @@ const fn peer(name: &'static str, program: &'static str) -> Peer {
 const HEAPTRACK: &[(&str, &str)] =
     &[("LD_PRELOAD", "/usr/lib/heaptrack/libheaptrack_preload.so"), ("DUMP_HEAPTRACK_OUTPUT", "heaptrack.out")];
 
-const PEERS: [Peer; 12] = [
+const PEERS: [Peer; 13] = [
     peer("mimalloc", "mimalloc"),
     peer("heaptally", "tally"),
     Peer { variables: &[("HEAPTALLY_SAMPLE", "all")], ..peer("heaptally, Sampling::All", "tally") },
@@ -51,7 +51,8 @@ const PEERS: [Peer; 12] = [
     peer("stats_alloc over mimalloc", "stats_alloc"),
     Peer { variables: &[("_RJEM_MALLOC_CONF", "prof:true")], ..peer("jemalloc, profiling", "jemalloc") },
     peer("mimalloc, profiling", "mimalloc_profiler"),
-    Peer { variables: HEAPTRACK, slow: true, ..peer("heaptrack", "system") },
+    peer("heapscope over mimalloc", "../frame-pointers/release/heapscope"),
+    Peer { variables: HEAPTRACK, ..peer("heaptrack", "system") },
     Peer { slow: true, ..peer("dhat", "dhat") },
 ];
 
@@ -68,10 +69,17 @@ impl Programs {
     fn build(with_others: bool) -> Self {
         let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");
         let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/Cargo.toml");
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--release", "--manifest-path", manifest, "--target-dir"]).arg(&target);
-        cargo.args((!with_others).then_some("--no-default-features"));
-        assert!(cargo.status().expect("cargo runs").success(), "the peers did not build");
+        let build = |target: &Path, options: &str, flags: Option<&str>| {
+            let mut cargo = Command::new(env!("CARGO"));
+            cargo.args(["build", "--release", "--manifest-path", manifest, "--target-dir"]).arg(target);
+            cargo.args(options.split_whitespace()).envs(flags.map(|flags| ("RUSTFLAGS", flags)));
+            assert!(cargo.status().expect("cargo runs").success(), "the peers did not build");
+        };
+        build(&target, if with_others { "" } else { "--no-default-features" }, None);
+        if with_others {
+            let options = "--bin heapscope --no-default-features --features heapscope --ignore-rust-version";
+            build(&target.join("frame-pointers"), options, Some("-C force-frame-pointers=yes"));
+        }
         let _ = std::fs::remove_dir_all(target.join("release/recordings"));
         Self(target.join("release"))
     }
@@ -92,6 +100,17 @@ impl Programs {
             let status =
                 Command::new(self.0.join(program)).env("MIMALLOC_ALLOW_THP", "0").current_dir(&self.0).status();
             assert!(status.expect("it starts").success());
+        }
+    }
+
+    fn run_stacks(&self) {
+        let columns = ["200,000", "400,000", "600,000", "800,000", "1,000,000", "ns a stack"];
+        header("own MiB after this many stacks", &columns);
+        for peer in &PEERS[1..3] {
+            let output =
+                Command::new(self.0.join("stacks")).envs(peer.variables.iter().copied()).output().expect("it starts");
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            row(peer.name, String::from_utf8_lossy(&output.stdout).split_whitespace().map(str::to_owned));
         }
     }
 
@@ -129,6 +148,11 @@ fn ratio(value: f64) -> String {
     format!("{value:.*}×", if value < 10.0 { 2 } else { 0 })
 }
 
+fn row_of_ratios(name: &str, ratios: Vec<f64>) {
+    let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
+    row(name, ratios.into_iter().chain([mean]).map(ratio));
+}
+
 fn compare_times(programs: &Programs, peers: &[Peer], workloads: &[&str], rounds: usize) {
     // By workload and peer: each turn's ratio, or for mimalloc its time.
     let mut figures = vec![vec![Vec::new(); peers.len()]; workloads.len()];
@@ -151,15 +175,17 @@ fn compare_times(programs: &Programs, peers: &[Peer], workloads: &[&str], rounds
             }
         }
     }
-    header("time", workloads);
-    row(&format!("{}, ns", peers[0].name), figures.iter().map(|figures| format!("{:.1}", median(figures[0].clone()))));
+    header("time", &[workloads, &["geometric mean"]].concat());
+    row(
+        &format!("{}, ns", peers[0].name),
+        figures.iter().map(|figures| format!("{:.1}", median(figures[0].clone()))).chain([String::new()]),
+    );
     for (index, peer) in peers.iter().enumerate().skip(1) {
-        row(peer.name, figures.iter().map(|figures| ratio(median(figures[index].clone()))));
+        row_of_ratios(peer.name, figures.iter().map(|figures| median(figures[index].clone())).collect());
     }
     if peers.len() == PEERS.len() {
-        let speed_up =
-            |figures: &Vec<Vec<f64>>| ratio(median(figures[PEERS.len() - 1].clone()) / median(figures[2].clone()));
-        row("dhat ÷ Sampling::All", figures.iter().map(speed_up));
+        let speed_up = |figures: &Vec<Vec<f64>>| median(figures[PEERS.len() - 1].clone()) / median(figures[2].clone());
+        row_of_ratios("dhat ÷ Sampling::All", figures.iter().map(speed_up).collect());
     }
     println!("\nheaptally's own memory, at most: {:.2} MiB", own_bytes / f64::from(1 << 20));
 }
@@ -208,7 +234,8 @@ fn main() {
         .skip_while(|arg| *arg != "--rounds")
         .nth(1)
         .map_or(7, |text| text.parse().expect("a number of rounds"));
-    let is_all = !WORKLOADS.iter().chain(&C_WORKLOADS).any(|workload| has(workload)) && !has("stalls");
+    let is_all =
+        !WORKLOADS.iter().chain(&C_WORKLOADS).any(|workload| has(workload)) && !has("stalls") && !has("stacks");
     let has_rust = is_all || WORKLOADS.into_iter().any(has);
     let programs = Programs::build(has_rust && !has("--only-us") && !has("--instructions"));
     // Each table has its workloads, its peers, and how many of those are the base or heaptally.
@@ -224,6 +251,9 @@ fn main() {
     }
     if is_all && !has("--instructions") {
         compare_heap_sizes(&programs, rounds.div_ceil(3));
+    }
+    if (is_all || has("stacks")) && !has("--instructions") {
+        programs.run_stacks();
     }
     if (is_all || has("stalls")) && !has("--instructions") {
         programs.run_stalls();
