@@ -159,7 +159,8 @@ impl Snapshot {
         self.sites.get(|guard| self.group(guard, false))
     }
 
-    /// The [`sites`](Self::sites), followed by the ones whose blocks have all been freed.
+    /// The [`sites`](Self::sites), followed by the ones whose blocks have all been freed. If there are many thousands of those, the
+    /// smallest are summed by their innermost frames.
     pub fn all_sites(&self) -> &[Site] {
         self.all_sites.get(|guard| self.group(guard, true))
     }

@@ -41,7 +41,7 @@ pub struct Snapshot {
     pub(crate) external: Vec<Buffer>,
     pub(crate) handles: Vec<Buffer>,
     pub(crate) devices: Vec<DeviceTotal>,
-    /// Every stack, with what it has ever allocated.
+    /// The stacks, with what each has allocated.
     pub(crate) allocated: Vec<(Arc<Stack>, Amount)>,
     /// Each stack that has had a tracked block freed, with the longest life of one in nanoseconds.
     pub(crate) longest_lives: Vec<(Arc<Stack>, u64)>,
