@@ -45,6 +45,13 @@ struct Pointer {
     position: u32,
 }
 
+impl Pointer {
+    #[inline]
+    fn hash(&self) -> u64 {
+        widen(self.hash)
+    }
+}
+
 pub(super) struct Blocks<T> {
     index: HashTable<Pointer, Arena>,
     places: Vec<Line<T>, Arena>,
@@ -89,7 +96,7 @@ impl<T> Blocks<T> {
     #[cold]
     fn grow(&mut self) -> bool {
         ((self.free as usize) < self.places.len() || self.add_places().is_some())
-            && self.index.try_reserve(1, |it| widen(it.hash)).is_ok()
+            && self.index.try_reserve(1, Pointer::hash).is_ok()
     }
 
     /// Adds a few places at a time, so that the pages of the rest stay untouched.
@@ -107,8 +114,7 @@ impl<T> Blocks<T> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn insert(&mut self, address: usize, epoch: u64, value: impl FnOnce() -> T) -> bool {
         let hash = hash_address(address);
-        let (position, is_new) = match self.index.entry(widen(hash), is_at(&self.places, address), |it| widen(it.hash))
-        {
+        let (position, is_new) = match self.index.entry(widen(hash), is_at(&self.places, address), Pointer::hash) {
             Lookup::Occupied(found) => (found.get().position, false),
             Lookup::Vacant(vacant) => (vacant.insert(Pointer { hash, position: self.free }).get().position, true),
         };
@@ -145,9 +151,9 @@ impl<T> Blocks<T> {
     #[cold]
     pub(super) fn shrink(&mut self) {
         let (mut smaller, len) = (Self::new(), self.len());
-        if smaller.places.try_reserve(len).is_ok() && smaller.index.try_reserve(len, |it| widen(it.hash)).is_ok() {
+        if smaller.places.try_reserve(len).is_ok() && smaller.index.try_reserve(len, Pointer::hash).is_ok() {
             for &Pointer { hash, position } in &self.index {
-                smaller.index.insert_unique(widen(hash), Pointer { hash, position: smaller.free }, |it| widen(it.hash));
+                smaller.index.insert_unique(widen(hash), Pointer { hash, position: smaller.free }, Pointer::hash);
                 smaller.places.push(replace(&mut self.places[position as usize], Line(Place::Free(0))));
                 smaller.free += 1;
             }

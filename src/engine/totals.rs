@@ -98,12 +98,9 @@ impl SharedTotals {
 
     /// Does the cold path's accounting for one call: counts it, decides whether to track the block, flushes the
     /// slot, and sets its limits.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline(never)]
     pub(super) fn record(&self, slot: &Slot, source: Source, event: Event) -> Outcome {
-        slot.cold.with(
-            #[cfg_attr(not(debug_assertions), inline(always))]
-            |cold| self.record_locked(slot, cold, source, event),
-        )
+        slot.cold.with(|cold| self.record_locked(slot, cold, source, event))
     }
 
     /// As `record`, for a caller that holds the slot's lock.

@@ -69,12 +69,12 @@ pub(super) fn store_stack(
     change: &mut dyn FnMut(&mut Account),
 ) -> StackId {
     let tracks_all = state.is_exact() || REGISTRY.rate() == ALL;
-    let mut store = |(hash, addresses): (PathHash, &[u64])| {
+    let mut store = |hash: PathHash, addresses: &[u64]| {
         Some(StackId::new(hash, source)).filter(|&stack| stacks::store(stack, addresses, tracks_all, &mut *change))
     };
     let stack = match state.lend_trail().get() {
-        Some(trail) => origin.retrace(trail).and_then(store),
-        None => origin.has_room().then(|| walk_whole(origin, &mut store)).flatten(),
+        Some(trail) => origin.retrace(trail).and_then(|(hash, addresses)| store(hash, addresses)),
+        None => origin.has_room().then(|| walk_whole(origin, store)).flatten(),
     };
     stack.unwrap_or_else(|| {
         DROPPED_STACKS.fetch_add(1, Relaxed);
@@ -85,8 +85,8 @@ pub(super) fn store_stack(
 
 /// This has a frame of its own, since its buffer takes a kibibyte of stack.
 #[inline(never)]
-fn walk_whole(origin: &Origin, store: &mut dyn FnMut((PathHash, &[u64])) -> Option<StackId>) -> Option<StackId> {
-    origin.walk(&mut [0; MAX_FRAMES]).and_then(|addresses| store((PathHash::of(addresses), addresses)))
+fn walk_whole(origin: &Origin, store: impl FnOnce(PathHash, &[u64]) -> Option<StackId>) -> Option<StackId> {
+    origin.walk(&mut [0; MAX_FRAMES]).and_then(|addresses| store(PathHash::of(addresses), addresses))
 }
 
 /// What is counted of a block that leaves the table.

@@ -17,6 +17,10 @@ pub(super) struct Stored {
 }
 
 impl Stored {
+    fn hash(&self) -> u64 {
+        self.id.hash()
+    }
+
     /// The memory that a new stack of this depth takes.
     pub(super) fn bytes_for(addresses: &[u64]) -> usize {
         size_of::<Self>() + size_of_val(addresses)
@@ -43,7 +47,7 @@ impl StoredStacks {
     /// Returns false if there is no memory for `count` more stacks.
     #[inline(never)]
     pub(super) fn reserve(&mut self, count: usize) -> bool {
-        self.0.try_reserve(count, |stored| stored.id.hash()).is_ok()
+        self.0.try_reserve(count, Stored::hash).is_ok()
     }
 
     /// Adds a stack that is not here yet, if there is memory for it.
@@ -59,6 +63,6 @@ impl StoredStacks {
     /// Room for the stack must be reserved.
     #[inline(never)]
     pub(super) fn put(&mut self, stored: Stored) -> &mut Stored {
-        self.0.insert_unique(stored.id.hash(), stored, |stored| stored.id.hash()).into_mut()
+        self.0.insert_unique(stored.id.hash(), stored, Stored::hash).into_mut()
     }
 }
