@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
+use crate::blocks::Entry;
 use crate::filter::Filter;
 use crate::model;
-use crate::blocks::Entry;
 use crate::table::Table;
 
 /// The table, called as the cold path calls it.
