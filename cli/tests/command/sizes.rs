@@ -76,6 +76,8 @@ fn dead_stacks_are_folded_and_keep_their_total() {
 }
 
 fn a_page_of_very_many_stacks_is_cut_short_and_keeps_their_bytes_and_line() {
+    // The default mode would fold most of these stacks.
+    heaptally::set_sampling(heaptally::Sampling::All);
     (0..30_000).for_each(|path| descend(30, path));
     let file = scratch("many-stacks").join("heap.json");
     heaptally::snapshot().write_json(fs::File::create(&file).unwrap(), Symbols::Resolve).unwrap();
