@@ -74,6 +74,8 @@ impl PendingBuckets {
         }
     }
 
+    #[cold]
+    #[inline(never)]
     pub(super) fn flush(&mut self, shared: &Buckets) {
         // Most runs are empty, and one comparison skips them.
         const RUN: usize = 1 << STEP_BITS;

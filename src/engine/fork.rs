@@ -64,6 +64,7 @@ pub(crate) fn register_fork_handlers() {
     }
 }
 
+#[cold]
 extern "C" fn lock_all() {
     NO_FORK.acquire();
     IS_FORKING.store(true, SeqCst);
@@ -89,6 +90,7 @@ extern "C" fn in_parent() {
     unlock_all(false);
 }
 
+#[cold]
 fn unlock_all(in_child: bool) {
     sys::resume_module_search(in_child);
     IS_FORKING.store(false, SeqCst);
@@ -110,6 +112,7 @@ fn unlock_all(in_child: bool) {
 }
 
 /// Runs in the child, where every thread but the forking one counts as exited.
+#[cold]
 extern "C" fn in_child() {
     DEPTH.fetch_add(1, Relaxed);
     BETWEEN_FORKS.store(0, SeqCst);

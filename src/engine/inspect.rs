@@ -74,6 +74,7 @@ pub(crate) fn for_each_thread(mut visit: impl FnMut(u32, ThreadAddresses)) {
 }
 
 /// Visits every stack. It first flushes the counts that threads have pending, which also brings the histograms up to date.
+#[cold]
 pub(crate) fn for_each_stack(reader: &StacksReader, visit: &mut dyn FnMut(StackId, Totals)) {
     REGISTRY.slots.with(|slots| {
         REGISTRY.all(slots).for_each(|slot| slot.cold.with(|cold| cold.pending.iter_mut().for_each(|it| it.flush())));

@@ -144,6 +144,8 @@ impl Pending {
         row.needed_until = row.needed_until.max(freed.needed_until);
     }
 
+    #[cold]
+    #[inline(never)]
     pub(super) fn flush(&mut self) {
         self.rows.iter_mut().for_each(|row| row.hand_over(Row::EMPTY.stack));
         self.sizes.flush(&SIZES);

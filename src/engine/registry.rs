@@ -103,6 +103,7 @@ impl<Name: Copy + PartialEq> Registry<Name> {
     }
 
     /// Frees a slot for reuse, and adds its counters to those of the exited threads.
+    #[cold]
     pub(super) fn retire(&self, slots: &mut Slots<Name>, slot: &'static Slot, name: Name) {
         let Some(index) = slots.active.iter().rposition(|&other| std::ptr::eq(other, slot)) else {
             return;

@@ -322,6 +322,7 @@ impl<T: Clone> LockedShard<T> {
 impl<T: Clone> LockedShard<T> {
     /// Fills the empty `copy` with the `wanted` live entries. If an address is freed and reused meanwhile, the copy may
     /// have both of its blocks.
+    #[cold]
     fn copy_live(&self, wanted: &dyn Fn(&Entry<T>) -> bool, run: &mut Entries<T>, copy: &mut Entries<T>) {
         let (mut next, mut restarts, mut shrinks) = (0_usize, 0, 0);
         loop {
@@ -348,6 +349,7 @@ impl<T: Clone> LockedShard<T> {
     }
 
     /// Adds the entries that were freed since the peak that began `epoch`, and returns whether there are any.
+    #[cold]
     fn copy_freed(&self, epoch: u64, run: &mut Entries<T>, copy: &mut Entries<T>) -> bool {
         let before = copy.len();
         loop {

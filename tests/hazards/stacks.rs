@@ -160,7 +160,9 @@ fn a_walk_that_reuses_the_last_gives_the_whole_stack() {
         let here = buffer.frames().iter().filter(|frame| frame.file().is_some_and(|file| file.ends_with("stacks.rs")));
         let turns = here.filter_map(heaptally::Frame::line).filter(|line| [LEFT, LEFT + 1].contains(line));
         let turns = Vec::from_iter(turns.map(|line| line == LEFT));
-        assert!(turns.len() == path.len() || turns.len() > 100 && buffer.frames().len() >= 120, "{}", turns.len());
+        // Of the 128 frames, the portable unwinder spends some on heaptally's own.
+        let least = if cfg!(target_os = "linux") { 110 } else { 80 };
+        assert!(turns.len() >= path.len().min(least), "{} of {}", turns.len(), path.len());
         assert!(turns.iter().eq(path.iter().rev().take(turns.len())), "{turns:?} against {path:?}");
     }
 }

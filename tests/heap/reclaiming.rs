@@ -133,12 +133,12 @@ fn snapshots_beside_sweeps_lose_nothing_and_count_nothing_twice() {
 
 fn exact_mode_keeps_more_stacks_even_after_it_ends() {
     heaptally::set_sampling(Sampling::All);
-    (0..6000).for_each(|path| drop(descend(110, path, 1)));
+    (0..9000).for_each(|path| drop(descend(60, path, 1)));
     heaptally::set_sampling(Sampling::Off);
     come_and_go(0..500);
     let snapshot = heaptally::snapshot();
-    assert_eq!(at_leaf(&snapshot).iter().filter(|site| depth(site) > 101).count(), 6000);
-    assert_eq!([snapshot.sizes().count(), snapshot.lifetimes().count()].map(|it| it >= 6500.0), [true; 2]);
+    assert_eq!(at_leaf(&snapshot).iter().filter(|site| depth(site) == 61).count(), 9000);
+    assert_eq!([snapshot.sizes().count(), snapshot.lifetimes().count()].map(|it| it >= 9500.0), [true; 2]);
 }
 
 fn a_diff_across_a_sweep_has_no_negative_allocations() {

@@ -47,6 +47,8 @@ impl Account {
         }
     }
 
+    #[cold]
+    #[inline(never)]
     pub(super) fn totals(&self) -> Totals {
         let churn = Churn::new(self.lives, self.regrowth.as_deref());
         Totals { allocated: self.allocated, churn, longest_life: self.longest_life }

@@ -35,6 +35,8 @@ impl Folded {
         self.unknown[source as usize].get_or_insert_default()
     }
 
+    #[cold]
+    #[inline(never)]
     pub(super) fn absorb(&mut self, Stored { id, addresses, account }: Stored) {
         for (depth, used) in DEPTHS.into_iter().zip(&mut self.used) {
             let inner = &addresses[..depth.min(addresses.len())];

@@ -47,6 +47,7 @@ impl StacksReader {
     }
 
     /// Visits every stack. The counts that threads have pending are not included.
+    #[cold]
     pub(in crate::engine) fn for_each(&self, visit: &mut dyn FnMut(StackId, Totals)) {
         let mut copies = Vec::new_in(Arena);
         let copy = |stacks: &StoredStacks, copies: &mut Vec<_, _>| {

@@ -77,6 +77,7 @@ impl Shard {
     }
 
     /// Keeps the stacks that are in use, and as many of the most important others as fit in `room`. The rest are folded.
+    #[cold]
     #[inline(never)]
     fn sweep(&mut self, mut room: usize) {
         // Ranking by the power of two needs no sort, and so no memory.
