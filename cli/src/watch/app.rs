@@ -7,10 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use heaptally::control::{Caution, Process};
 use heaptally::export::recording::Recording;
 use heaptally::text::Escaped;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
 
 use super::analysis::{Analyser, Analysis, Order, Row};
@@ -97,7 +97,7 @@ struct Restorer;
 impl Drop for Restorer {
     fn drop(&mut self) {
         let _ = ratatui::try_restore();
-        let _ = ratatui::crossterm::execute!(std::io::stdout(), ratatui::crossterm::cursor::Show);
+        let _ = crossterm::execute!(std::io::stdout(), crossterm::cursor::Show);
     }
 }
 

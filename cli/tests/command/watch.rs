@@ -20,6 +20,7 @@ use crate::{cases, files, heaptally};
 
 pub const CASES: &[Case] = cases![
     the_view_follows_a_program_through_keys_resizing_and_its_death,
+    a_key_is_read_that_comes_with_a_resize_or_ends_a_paste,
     every_way_out_restores_the_terminal_and_the_process,
     names_with_escape_codes_stay_text,
     without_a_terminal_it_prints_lines_until_the_program_ends,
@@ -158,6 +159,24 @@ fn the_view_follows_a_program_through_keys_resizing_and_its_death() {
     terminal.press("s").wait_for(&["The program has ended"]);
     terminal.press("q");
     assert!(terminal.ends_restored().success());
+}
+
+fn a_key_is_read_that_comes_with_a_resize_or_ends_a_paste() {
+    let terminal = Terminal::start(heaptally("watch", &[&fixtures().join("recording-v1")]));
+    terminal.wait_for(&["▾Live"]);
+    for (round, (key, heading)) in [("g", "▾Growth"), ("l", "▾Live")].into_iter().cycle().take(100).enumerate() {
+        terminal.resize(40, 100 + round as u16 % 7);
+        std::thread::sleep(Duration::from_micros(round as u64));
+        terminal.press(key).wait_for(&[heading]);
+    }
+
+    // While the command is stopped, more input gathers than one read takes.
+    let signal = |signal| kill_process(Pid::from_child(&terminal.command.0), signal).unwrap();
+    signal(Signal::STOP);
+    terminal.press(&format!("{}a", "x".repeat(3000)));
+    std::thread::sleep(Duration::from_millis(100));
+    signal(Signal::CONT);
+    terminal.wait_for(&["▾Allocations"]);
 }
 
 fn every_way_out_restores_the_terminal_and_the_process() {
