@@ -134,6 +134,8 @@ fn a_recording_of_the_first_release_says_what_it_lacks() {
     fails("top --by temporaries", &folder, lack);
     fails("top --by reallocs", &fixtures().join("heap.pb.gz"), "a pprof profile lacks");
     assert!(text("top --by allocations", &folder).contains(lack));
+    // Its resident size takes one step, while the recorder reads symbols and writes no points.
+    assert!(text("top", &folder).contains("Too early to tell"));
     assert!(json("top --json", &[&folder])["sites"][0]["temporaries"].is_null());
     let page = text("report -o -", &folder);
     assert!(page.contains(lack) && page.contains("lacks the parts of resident memory"));

@@ -13,7 +13,7 @@ use super::outcome::{Growth, Outcome, Verdict};
 use super::parts::{MIN_LARGE, PartHistory, growth_outside_heap};
 use super::search::Search;
 use super::suspect::{Suspect, clusters};
-use super::totals::{HUGE_PAGE_SLACK, MIN_HEAP_GAIN, MIN_OUTSIDE_GAIN, Series, Total};
+use super::totals::{HUGE_PAGE_SLACK, LONG_ENOUGH, MIN_HEAP_GAIN, MIN_OUTSIDE_GAIN, Series, Total};
 use crate::analysis::sites::SiteSums;
 use crate::analysis::thinning::least_missed;
 use crate::engine::{RecursionGuard, Sum};
@@ -23,8 +23,6 @@ use crate::model::{Buffer, Site, Snapshot, largest_first};
 const MIN_READINGS: usize = 5;
 const MIN_TOTALS: usize = 50;
 const MAX_TOTALS: usize = 512;
-/// Growth that has lasted this many seconds is judged however few snapshots have seen it.
-const LONG_ENOUGH: f64 = 60.0;
 
 /// When snapshots come, which decides how time is counted and how long growth must last.
 #[derive(Clone, Copy, Default, PartialEq)]

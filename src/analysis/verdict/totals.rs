@@ -13,6 +13,9 @@ pub(super) const MIN_OUTSIDE_GAIN: f64 = 4.0 * 1024.0 * 1024.0;
 /// Huge pages round up what an allocator holds, and can add this share to it in resident memory.
 pub(super) const HUGE_PAGE_SLACK: f64 = 0.125;
 
+/// Growth that has lasted this many seconds is judged however few readings have seen it.
+pub(super) const LONG_ENOUGH: f64 = 60.0;
+
 const EXACT: Threshold = Threshold { errors: 0.0, errors_per_third: 0.0, share_per_third: 0.12 };
 
 /// The process's totals at one moment, in bytes.
@@ -113,7 +116,9 @@ impl Series {
     }
 
     pub(super) fn smooth_rise(&self, min_span: f64, min_gain: f64) -> Option<Rise> {
-        let accept = |start: f64, gain: f64| gain >= min_gain && self.0.outweighs_falls(start, gain, 2.0);
+        let accept = |start: f64, gain: f64| {
+            gain >= min_gain && self.0.outweighs_falls(start, gain, 2.0) && !self.may_be_one_step(start, gain)
+        };
         let mut rise = self.0.rise(min_span, EXACT, &accept)?;
         // The rate is measured from a reading, whose moment is known in seconds as well as in steps.
         let (from, size) = self.0.since(rise.measured.0)[0];
@@ -123,6 +128,16 @@ impl Series {
         let flat = self.0.since(rise.since).iter().take_while(|point| point.1.value <= low);
         rise.since = flat.last().map_or(rise.since, |point| point.0.max(rise.since));
         Some(rise)
+    }
+
+    /// Whether nearly all of the `gain` since `start` came in one long gap between readings. The curve is a straight line
+    /// there, but the size may have taken a single step.
+    fn may_be_one_step(&self, start: f64, gain: f64) -> bool {
+        self.0.since(start).windows(2).any(|pair| {
+            let (from, to) = (pair[0].0, pair[1].0);
+            ((self.0.end - start) / 3.0..LONG_ENOUGH).contains(&(to - from))
+                && self.gain((from.max(start), to)) > (1.0 - 2.0 * EXACT.share_per_third) * gain
+        })
     }
 
     /// Growth that is smaller than the swings around it: both the lows and the highs of four quarters rise.
@@ -179,6 +194,17 @@ mod tests {
         assert_eq!(outcome(&|time| if time < 100 { time } else { 65 }), Outcome::TooEarly);
         assert_eq!(outcome(&|time| time.next_power_of_two()), Outcome::TooEarly);
         assert_eq!(outcome(&|time| 50 + 10 * time.saturating_sub(98)), Outcome::TooEarly);
+    }
+
+    #[test]
+    fn one_step_across_a_gap_in_the_readings_is_no_growth() {
+        let rise = |readings: &[(f64, u64)]| Series::new(readings.iter().copied()).rise(0.4, 100.0);
+        assert!(rise(&[(0.0, 0), (0.02, 0), (0.04, 0), (0.67, 9000), (0.69, 9010)]).is_none());
+        let stopped = Vec::from_iter((0..100).map(|time| (time as f64, 5000)).chain([(130.0, 9000), (131.0, 9000)]));
+        assert!(rise(&stopped).is_none());
+        assert!(rise(&[(0.0, 0), (1.0, 1000), (4.0, 4000), (5.0, 5000)]).is_some());
+        // A logger that reports every ten minutes has no closer readings.
+        assert!(rise(&[(0.0, 0), (600.0, 9000)]).is_some());
     }
 
     #[test]
