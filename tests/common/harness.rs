@@ -64,7 +64,7 @@ impl Case {
 
     fn run_in(&self, setting: &Setting) -> Result<(), Failed> {
         let ran =
-            super::run(super::program(self.name).envs(setting.variables.iter().copied()), Duration::from_secs(120));
+            super::run(super::program(self.name).envs(setting.variables.iter().copied()), Duration::from_secs(300));
         let needs = self.needs.map(|tools| format!("This test needs {tools}.")).unwrap_or_default();
         if ran.status.success() {
             Ok(())

@@ -12,7 +12,8 @@ use crate::{cases, heaptally, record, story};
 
 pub const CASES: &[Case] = cases![
     chromium_zooms_searches_and_changes_view => needs("Chromium and Node.js"),
-    a_run_is_explored_by_mouse_and_by_keyboard => needs("Chromium and Node.js"),
+    a_run_is_explored_by_mouse => needs("Chromium and Node.js"),
+    a_run_is_explored_by_keyboard_alone => needs("Chromium and Node.js"),
     the_programs_own_code_is_known_in_profiles_from_elsewhere => needs("Chromium, Node.js and Go"),
 ];
 
@@ -61,14 +62,22 @@ fn chromium_zooms_searches_and_changes_view() {
     assert_eq!(drive(&profile, &folder.join("profile.html"))["curves"], 0);
 }
 
+fn a_run_is_explored_by_mouse() {
+    explore("mouse");
+}
+
+fn a_run_is_explored_by_keyboard_alone() {
+    explore("keyboard");
+}
+
 /// Screenshots of each step go into the folder that `SCREENSHOTS` names, if it is set.
-fn a_run_is_explored_by_mouse_and_by_keyboard() {
-    let folder = story::record("explore", true);
+fn explore(way: &str) {
+    let folder = story::record(&format!("explore-by-{way}"), true);
     let page = folder.with_file_name("page.html");
     output(&mut heaptally("report -o", &[&page, &folder])).ok();
     let places = Value::from_iter(["leak", "spike", "peak", "on the GPU"].map(|marker| (marker, story::place(marker))));
     let mut node = Command::new("node");
-    node.arg(fixtures().join("readers/explore.js")).arg(page).arg(places.to_string());
+    node.arg(fixtures().join("readers/explore.js")).arg(way).arg(page).arg(places.to_string());
     output(node.args(std::env::var_os("SCREENSHOTS"))).ok();
 }
 
