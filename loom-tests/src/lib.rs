@@ -20,6 +20,8 @@ mod lock;
 mod registry;
 #[path = "../../src/engine/sampler.rs"]
 mod sampler;
+#[path = "../../src/engine/scramble.rs"]
+mod scramble;
 #[path = "../../src/engine/slot.rs"]
 mod slot;
 #[path = "../../src/engine/table.rs"]

@@ -102,7 +102,7 @@ fn restart_if_folded(site: &mut Site) {
         site.allocated =
             Amount { bytes: if gained.bytes.value > 0.0 { gained.bytes } else { Sum::default() }, ..gained };
     }
-    if site.churn.as_ref().is_some_and(|churn| churn.lives.blocks.value < -0.5) {
+    if site.churn.as_ref().is_some_and(|churn| churn.lives.freed.blocks.value < -0.5) {
         site.churn = Some(Arc::default());
     }
 }

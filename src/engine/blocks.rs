@@ -13,6 +13,7 @@ use hashbrown::hash_table::Entry as Lookup;
 
 use super::arena::Arena;
 use super::fused::prefetch;
+use super::scramble::scramble;
 
 #[derive(Clone)]
 pub(crate) struct Entry<T> {
@@ -59,16 +60,10 @@ pub(super) struct Blocks<T> {
     free: u32,
 }
 
-#[inline(always)]
-pub(super) fn hash(key: usize) -> u64 {
-    let product = u128::from(key as u64) * 0x9e37_79b9_7f4a_7c15;
-    (product >> 64) as u64 ^ product as u64
-}
-
 /// The small blocks within 128 bytes differ only in the top bits, and so lie together in the index.
 #[inline(always)]
 fn hash_address(address: usize) -> u32 {
-    (hash(address >> 7) as u32) ^ (address as u32) << 25
+    (scramble(address as u64 >> 7) as u32) ^ (address as u32) << 25
 }
 
 /// The hash table uses both ends of a hash.

@@ -20,11 +20,7 @@ const USUAL_SHARE: f64 = 0.75;
 /// A reading of one stack's counters, or a sum of readings.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Churn {
-    /// The freed blocks, with their lifetimes in nanoseconds in place of bytes.
-    pub(crate) lives: Amount,
-    /// The covariance of the two sums in `lives`.
-    pub(crate) lives_covariance: f64,
-    pub(crate) temporaries: Sum,
+    pub(crate) lives: Lives,
     /// The calls to `realloc`, and the bytes that they copied.
     pub(crate) reallocs: Amount,
     /// The size that reallocated blocks usually end at, or zero.
@@ -32,16 +28,17 @@ pub(crate) struct Churn {
 }
 
 impl Churn {
-    pub(super) fn new(Lives { freed, covariance, temporaries }: Lives, regrowth: Option<&Regrowth>) -> Self {
+    pub(super) fn new(lives: Lives, regrowth: Option<&Regrowth>) -> Self {
         let (reallocs, usual_size) = regrowth.map(|it| (it.reallocs, it.usual_size())).unwrap_or_default();
-        Self { lives: freed, lives_covariance: covariance, temporaries, reallocs, usual_size }
+        Self { lives, reallocs, usual_size }
     }
 
     /// Adding this subtracts an earlier reading.
     pub(crate) fn cancelled(self) -> Self {
-        let temporaries = Sum { value: -self.temporaries.value, variance: -self.temporaries.variance };
-        let (lives, reallocs) = (self.lives.cancelled(), self.reallocs.cancelled());
-        Self { lives, lives_covariance: -self.lives_covariance, temporaries, reallocs, usual_size: 0 }
+        let Lives { freed, covariance, temporaries: Sum { value, variance } } = self.lives;
+        let temporaries = Sum { value: -value, variance: -variance };
+        let lives = Lives { freed: freed.cancelled(), covariance: -covariance, temporaries };
+        Self { lives, reallocs: self.reallocs.cancelled(), usual_size: 0 }
     }
 }
 
@@ -51,18 +48,18 @@ impl AddAssign for Churn {
             self.usual_size = other.usual_size;
         }
         self.lives += other.lives;
-        self.lives_covariance += other.lives_covariance;
-        self.temporaries += other.temporaries;
         self.reallocs += other.reallocs;
     }
 }
 
 /// The part of a [`Churn`] that frees add to.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Lives {
-    pub(super) freed: Amount,
-    pub(super) covariance: f64,
-    pub(super) temporaries: Sum,
+    /// The freed blocks, with their lifetimes in nanoseconds in place of bytes.
+    pub(crate) freed: Amount,
+    /// The covariance of the two sums in `freed`.
+    pub(crate) covariance: f64,
+    pub(crate) temporaries: Sum,
 }
 
 impl Lives {

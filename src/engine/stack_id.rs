@@ -5,6 +5,7 @@
 //! four million, and those two would then be shown as one.
 
 use super::counts::Source;
+use super::scramble::scramble;
 
 /// Deeper stacks keep their innermost frames.
 pub(crate) const MAX_FRAMES: usize = 128;
@@ -31,8 +32,7 @@ impl PathHash {
 
     #[inline(always)]
     pub(super) fn then(self, address: u64) -> Self {
-        let product = u128::from(self.0 ^ address) * 0x9e37_79b9_7f4a_7c15;
-        Self((product >> 64) as u64 ^ product as u64)
+        Self(scramble(self.0 ^ address))
     }
 }
 

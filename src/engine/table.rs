@@ -20,9 +20,10 @@ use allocator_api2::vec::Vec;
 use hashbrown::HashTable;
 
 use super::arena::Arena;
-use super::blocks::{Blocks, Entry, hash};
+use super::blocks::{Blocks, Entry};
 use super::filter::Filter;
 use super::lock::Lock;
+use super::scramble::scramble;
 use super::sync::{AtomicI64, AtomicU64, SHARDS, array_of, const_fn};
 
 /// How many entries a reader looks at before it releases the shard's lock.
@@ -31,6 +32,11 @@ const RUN: usize = 1024;
 const MAX_RESTARTS: u32 = 4;
 
 type Entries<T> = Vec<Entry<T>, Arena>;
+
+#[inline(always)]
+fn hash(cell: usize) -> u64 {
+    scramble(cell as u64)
+}
 
 pub(super) struct Shard<T> {
     live: Blocks<T>,

@@ -50,8 +50,12 @@ impl LiveBlock {
 
     /// Says that a block from [`here`](Self::here) no longer needs its stack.
     pub(crate) fn release(&self) {
-        stacks::update(self.stack, |account| account.live -= 1);
+        release(self.stack);
     }
+}
+
+fn release(stack: StackId) {
+    stacks::update(stack, |account| account.live -= 1);
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
@@ -150,7 +154,7 @@ pub(super) fn insert_with(address: usize, epoch: u64, stack: StackId, block: imp
 #[cold]
 fn give_up(stack: StackId) {
     count_dropped();
-    stacks::update(stack, |account| account.live -= 1);
+    release(stack);
 }
 
 #[cold]

@@ -89,7 +89,7 @@ impl Site {
     /// # }
     /// ```
     pub fn temporaries(&self) -> Option<Estimate> {
-        Some(self.churn.as_ref()?.temporaries.estimate())
+        Some(self.churn.as_ref()?.lives.temporaries.estimate())
     }
 
     /// How often it called `realloc`.
@@ -110,11 +110,11 @@ impl Site {
 
     /// The mean lifetime of its freed blocks in seconds, if any tracked block was freed.
     pub fn mean_lifetime(&self) -> Option<Estimate> {
-        let churn = self.churn.as_ref().filter(|churn| churn.lives.blocks.value >= 0.5)?;
-        let Amount { bytes: nanos, blocks } = churn.lives;
+        let lives = Some(self.churn.as_ref()?.lives).filter(|lives| lives.freed.blocks.value >= 0.5)?;
+        let Amount { bytes: nanos, blocks } = lives.freed;
         let mean = nanos.value / blocks.value;
         // This is the variance of a ratio of two sums, to first order. One sample has no spread to go by.
-        let spread = nanos.variance - 2.0 * mean * churn.lives_covariance + mean * mean * blocks.variance;
+        let spread = nanos.variance - 2.0 * mean * lives.covariance + mean * mean * blocks.variance;
         let is_lone_sample = blocks.variance > 0.0 && blocks.value.powi(2) < 1.5 * (blocks.variance + blocks.value);
         let error = if is_lone_sample { mean } else { spread.max(0.0).sqrt() / blocks.value };
         // A rare sample finds the cold path out of the cache, and that time is part of its life.

@@ -9,7 +9,7 @@ use super::frame::{Call, Frame, FrameKind};
 use super::location::{self, UserCrates};
 use super::origin::{BuildPaths, Origin};
 use super::process;
-use crate::engine::{Lazy, Source};
+use crate::engine::{Lazy, Source, scramble};
 use crate::sys::Module;
 
 /// What a file says about the program that wrote it, which is needed to tell the user's frames from others.
@@ -44,10 +44,7 @@ struct Resolved {
 
 /// Hashes a series of numbers that are hashes or addresses themselves.
 pub(crate) fn mix(numbers: impl IntoIterator<Item = u64>) -> u64 {
-    numbers.into_iter().fold(0x243f_6a88_85a3_08d3, |sum, number| {
-        let product = u128::from(sum ^ number) * 0x9e37_79b9_7f4a_7c15;
-        (product >> 64) as u64 ^ product as u64
-    })
+    numbers.into_iter().fold(0x243f_6a88_85a3_08d3, |sum, number| scramble(sum ^ number))
 }
 
 fn hash_of(frames: &[Frame]) -> u64 {

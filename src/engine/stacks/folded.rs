@@ -9,13 +9,10 @@ use super::stored::{Stored, StoredStacks};
 use crate::engine::counts::Source;
 use crate::engine::lock::Lock;
 use crate::engine::stack_id::StackId;
+use crate::engine::unwind::OWN_FRAMES;
 
-/// About how many more frames come before the user's, where `Vec` and its like are not inlined, and where the portable
-/// unwinder keeps heaptally's own.
-const PLUMBING: usize = {
-    let is_portable = !cfg!(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")));
-    (if is_portable { 8 } else { 0 }) + if cfg!(debug_assertions) { 8 << is_portable as u8 } else { 0 }
-};
+/// About how many more frames come before the user's: heaptally's own, and `Vec` and its like where they are not inlined.
+const PLUMBING: usize = OWN_FRAMES + if cfg!(debug_assertions) { 8 } else { 0 };
 const DEPTHS: [usize; 3] = [PLUMBING + 16, PLUMBING + 8, PLUMBING + 4];
 /// How many sums each depth has room for. Together they just fill a hash table of 4,096 buckets.
 const ROOM: usize = 1192;

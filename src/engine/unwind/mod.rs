@@ -7,7 +7,7 @@ mod method;
 #[path = "portable.rs"]
 mod method;
 
-pub(super) use method::{Origin, STATIC_BYTES, Unasked, prepare};
+pub(super) use method::{OWN_FRAMES, Origin, STATIC_BYTES, Unasked, prepare};
 
 /// The address of a local variable in heaptally's outermost frame. A captured stack leaves out the frames below it.
 #[derive(Clone, Copy)]

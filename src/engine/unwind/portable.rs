@@ -6,6 +6,8 @@ use crate::engine::stack_id::{MAX_FRAMES, PathHash};
 use crate::engine::trail::Trail;
 
 pub(crate) const STATIC_BYTES: usize = 0;
+/// About how many of heaptally's own frames a captured stack starts with.
+pub(crate) const OWN_FRAMES: usize = if cfg!(debug_assertions) { 16 } else { 8 };
 
 pub(crate) fn prepare() {}
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Amount, Churn, Counters, Sum};
+use crate::engine::{Amount, Churn, Counters, Lives, Sum};
 use crate::model::{DeviceTotal, Member, Overhead, PartSizes, Stats, TensorData, ThreadStats};
 use crate::symbols::{BuildPaths, UserCrates};
 
@@ -191,9 +191,9 @@ pub(super) struct ChurnDoc {
 }
 
 impl From<Churn> for ChurnDoc {
-    fn from(Churn { lives, lives_covariance, temporaries, reallocs, usual_size }: Churn) -> Self {
-        let temporaries = (temporaries.value, temporaries.variance);
-        Self { lives: lives.to_array(), lives_covariance, temporaries, reallocs: reallocs.to_array(), usual_size }
+    fn from(Churn { lives, reallocs, usual_size }: Churn) -> Self {
+        let (lives_covariance, temporaries) = (lives.covariance, (lives.temporaries.value, lives.temporaries.variance));
+        Self { lives: lives.freed.to_array(), lives_covariance, temporaries, reallocs: reallocs.to_array(), usual_size }
     }
 }
 
@@ -201,8 +201,9 @@ impl From<ChurnDoc> for Churn {
     fn from(
         ChurnDoc { lives, lives_covariance, temporaries: (value, variance), reallocs, usual_size }: ChurnDoc,
     ) -> Self {
-        let [lives, reallocs] = [lives, reallocs].map(Amount::from_array);
-        Self { lives, lives_covariance, temporaries: Sum { value, variance }, reallocs, usual_size }
+        let [freed, reallocs] = [lives, reallocs].map(Amount::from_array);
+        let lives = Lives { freed, covariance: lives_covariance, temporaries: Sum { value, variance } };
+        Self { lives, reallocs, usual_size }
     }
 }
 

@@ -14,8 +14,9 @@ pub(crate) fn now() -> u64 {
     now
 }
 
-/// An estimate of [`now`], which is usually less than 100 ns behind. It is before any later reading of `now`, and not
-/// before any earlier one, so it tells exactly whether a block was born after a check began.
+/// An estimate of [`now`], which is usually less than 100 ns behind. It is never before an earlier reading of `now`, so
+/// a block that is born after a check began counts in that check. It is before any later reading too, unless the cycle
+/// counter jumps forward, and then it is at most one `WINDOW` of cycles ahead.
 #[inline]
 pub(crate) fn quick_now() -> u64 {
     #[cfg(target_arch = "x86_64")]

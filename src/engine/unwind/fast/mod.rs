@@ -19,6 +19,8 @@ pub(crate) use memory::Unasked;
 use rule::{Rule, Special};
 
 pub(crate) const STATIC_BYTES: usize = cache::STATIC_BYTES;
+/// About how many of heaptally's own frames a captured stack starts with.
+pub(crate) const OWN_FRAMES: usize = 0;
 
 /// The stack space that reading a new rule may need. With less left, the trace ends at the first frame whose rule
 /// is not cached.
@@ -160,10 +162,10 @@ impl Origin {
         Walker { stack: StackMemory::above(self.registers.1), is_repeatable: false }
     }
 
-    /// The first frame above the boundary, unless there is too little stack space to go on.
+    /// The first frame above the boundary.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn first_frame(&self, walker: &mut Walker) -> Option<Frame> {
-        let (code, stack_pointer, frame_pointer) = walker.stack.has_room(STACK_TO_WALK).then_some(self.registers)?;
+        let (code, stack_pointer, frame_pointer) = self.registers;
         let mut frame = Frame { code, stack_pointer, frame_pointer, return_slot: 0 };
         loop {
             frame = walker.step(frame, &mut 0)?;
@@ -174,12 +176,13 @@ impl Origin {
         }
     }
 
-    /// Whether there is the stack space to store a stack that has been captured.
+    /// Whether there is the stack space to capture and store a stack.
     pub(crate) fn has_room(&self) -> bool {
         self.walker().stack.has_room(STACK_TO_WALK)
     }
 
-    /// The return addresses above the boundary, innermost first. Call it with no engine lock held.
+    /// The return addresses above the boundary, innermost first. Call it only if it [`has_room`](Self::has_room), and
+    /// with no engine lock held.
     pub(crate) fn walk<'a>(&self, addresses: &'a mut [u64; MAX_FRAMES]) -> Option<&'a [u64]> {
         let (mut walker, mut len) = (self.walker(), 0);
         let mut next = Some(self.first_frame(&mut walker)?);
@@ -191,10 +194,11 @@ impl Origin {
         Some(&addresses[..len])
     }
 
-    /// As [`walk`](Self::walk), and with their hash. It stops at a frame that the thread's last stack had too.
+    /// As [`walk`](Self::walk), and with their hash. It checks for room itself, and stops at a frame that the thread's last
+    /// stack had too.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::engine) fn retrace<'a>(&self, trail: &'a mut Trail) -> Option<(PathHash, &'a [u64])> {
-        let mut walker = self.walker();
+        let mut walker = Some(self.walker()).filter(|walker| walker.stack.has_room(STACK_TO_WALK))?;
         let mut frame = self.first_frame(&mut walker)?;
         let mut walk = trail.start_walk(walker.stack.checker(frame.return_slot));
         while !walk.meets(frame.return_slot) {
