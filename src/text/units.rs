@@ -81,11 +81,11 @@ pub struct Elapsed(pub Duration);
 
 impl Display for Elapsed {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let seconds = self.0.as_secs_f64();
-        let units = [(86_400.0, "d"), (3600.0, "h"), (60.0, "min"), (1.0, "s"), (1e-3, "ms")];
-        let (size, unit) = units.into_iter().find(|&(size, _)| seconds >= size).unwrap_or((1e-6, "µs"));
-        let value = seconds / size;
-        write!(f, "{}{unit}", if value < 100.0 { (value * 10.0).round() / 10.0 } else { value.round() })
+        let nanos = self.0.as_nanos() as f64;
+        let units = [(864e11, "d"), (36e11, "h"), (6e10, "min"), (1e9, "s"), (1e6, "ms")];
+        let (size, unit) = units.into_iter().find(|&(size, _)| nanos >= size).unwrap_or((1e3, "µs"));
+        let steps = if nanos / size < 100.0 { 10.0 } else { 1.0 };
+        write!(f, "{}{unit}", (nanos * steps / size).round() / steps)
     }
 }
 

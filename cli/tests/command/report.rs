@@ -2,7 +2,9 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
+use heaptally::text::{Bytes, Elapsed};
 use serde_json::{Value, json};
 
 use crate::common::project::scratch;
@@ -14,6 +16,7 @@ pub const CASES: &[Case] = cases![
     chromium_zooms_searches_and_changes_view => needs("Chromium and Node.js"),
     a_run_is_explored_by_mouse => needs("Chromium and Node.js"),
     a_run_is_explored_by_keyboard_alone => needs("Chromium and Node.js"),
+    the_page_prints_sizes_and_times_as_the_library_does => needs("Node.js"),
     the_programs_own_code_is_known_in_profiles_from_elsewhere => needs("Chromium, Node.js and Go"),
 ];
 
@@ -79,6 +82,19 @@ fn explore(way: &str) {
     let mut node = Command::new("node");
     node.arg(fixtures().join("readers/explore.js")).arg(way).arg(page).arg(places.to_string());
     output(node.args(std::env::var_os("SCREENSHOTS"))).ok();
+}
+
+fn the_page_prints_sizes_and_times_as_the_library_does() {
+    // Sixteenths of a unit, and multiples of 50 ms, include those that lie half way between two roundings.
+    let sizes = Vec::from_iter((0..4).flat_map(|power| (0..200_u64).map(move |count| count << (6 + 10 * power))));
+    let times = Vec::from_iter((1..3000).map(|count| 50 * count));
+    let code = include_str!("../../src/report/page/elements.js");
+    let script = format!("{code}; console.log([...{sizes:?}.map(bytes), ...{times:?}.map(duration)].join('\\n'))");
+    let printed = output(Command::new("node").args(["-e", &script])).ok().stdout;
+    let expected = sizes.iter().map(|&size| Bytes(size).to_string());
+    let expected = expected.chain(times.iter().map(|&ms| Elapsed(Duration::from_millis(ms)).to_string()));
+    let differences = Vec::from_iter(printed.lines().zip(expected).filter(|(page, library)| page != library));
+    assert_eq!((printed.lines().count(), differences), (sizes.len() + times.len(), Vec::new()));
 }
 
 fn the_programs_own_code_is_known_in_profiles_from_elsewhere() {

@@ -56,11 +56,13 @@ function capitalised(text) {
 
 // These print as the library does, since the page has its text too.
 
+const tenths = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1, roundingMode: "halfEven", useGrouping: false });
+
 /** @param {number} size */
 function bytes(size) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
   const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, size)) / 10));
-  return `${(size / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
+  return `${power ? tenths.format(size / 1024 ** power) : count(size)} ${units[power]}`;
 }
 
 /** @param {number} value */
@@ -73,7 +75,8 @@ function duration(ms) {
   /** @type {[number, string][]} */
   const units = [[864e5, "d"], [36e5, "h"], [6e4, "min"], [1e3, "s"], [1, "ms"]];
   const [size, unit] = units.find(([size]) => ms >= size) ?? (ms ? [1e-3, "µs"] : [1, "s"]);
-  return `${Number((ms / size).toFixed(ms / size < 100 ? 1 : 0))}${unit}`;
+  const steps = ms / size < 100 ? 10 : 1;
+  return `${Math.round((ms * steps) / size) / steps}${unit}`;
 }
 
 /**
