@@ -127,7 +127,9 @@ fn snapshots_beside_sweeps_lose_nothing_and_count_nothing_twice() {
     for (before, snapshot, after) in readings {
         let blocks: f64 = at_leaf(&snapshot).iter().map(|site| site.allocated_blocks().value).sum();
         assert!((before - 2..=after).contains(&(blocks as u32)), "{before} {blocks} {after}");
-        assert!(snapshot.buffers().iter().all(|buffer| buffer.location().is_some()));
+        // The runtime allocates before `main`, and such a block may have been sampled.
+        let mut ours = snapshot.buffers().iter().filter(|buffer| buffer.size() == LARGE as u64);
+        assert!(ours.all(|buffer| buffer.location().is_some()));
     }
 }
 

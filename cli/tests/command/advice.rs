@@ -22,7 +22,7 @@ pub const CASES: &[Case] = cases![
 fn run_blames_a_full_disk_and_not_the_program() {
     let mut shell = Command::new("sh");
     shell.args(["-c", r#"ulimit -f 0 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_heaptally"), "run", "--"]);
-    shell.arg(std::env::current_exe().unwrap()).env("TEST_CASE", "program_exits").current_dir(scratch("no-room"));
+    shell.arg(std::env::current_exe().unwrap()).env("TEST_CASE", "program_exits").current_dir(scratch("full-disk"));
     let said = output(&mut shell).ok().stderr;
     assert!(said.contains("Nothing can be written to") && !said.contains("install!"), "{said}");
 }

@@ -207,8 +207,8 @@ fn every_way_out_restores_the_terminal_and_the_process() {
         "watch --binary",
         &[&env!("CARGO_BIN_EXE_heaptally"), &story::record("watch-error", false)],
     ));
-    assert!(!terminal.ends_restored().success() && terminal.raw().contains("\x1b[?1049h"));
     terminal.wait_for(&["heaptally: ", "build id"]);
+    assert!(!terminal.ends_restored().success() && terminal.raw().contains("\x1b[?1049h"));
 }
 
 fn names_with_escape_codes_stay_text() {
@@ -226,6 +226,11 @@ fn names_with_escape_codes_stay_text() {
     let (_process, running) = story::start("watch-escapes-live");
     for (folder, texts) in [(&folder, ["lacks them", "unknown"]), (&running, ["Tensor ", "still runs"])] {
         let terminal = Terminal::start(heaptally("watch", &[folder]));
+        if folder == &running {
+            // The labelled block comes second once the leak has outgrown it.
+            terminal.wait_until(|it| top_row(it).contains(&place("leak")));
+            terminal.press("j");
+        }
         terminal.wait_for(&[texts[0], texts[1], r"\u{1b}[2J\u{1b}]0;owned\u{7}\u{9b}31m\n"]);
         assert!(!terminal.raw().contains(['\x07', '\u{9b}']) && !terminal.raw().contains("\x1b]"));
         assert!(!terminal.screen().replace(r"\u{1b}[2J", "").contains("[2J"), "{}", terminal.screen());
@@ -245,9 +250,11 @@ fn without_a_terminal_it_prints_lines_until_the_program_ends() {
 }
 
 fn slow_work_shows_progress_on_a_terminal_and_quick_work_none() {
-    let pipe = scratch("progress").join("slow.json");
+    let folder = scratch("progress");
+    let (pipe, mut top) = (folder.join("slow.json"), heaptally("top slow.json", &[]));
+    top.current_dir(folder);
     crate::common::output(Command::new("mkfifo").arg(&pipe)).ok();
-    let mut terminal = Terminal::start(heaptally("top", &[&pipe]));
+    let mut terminal = Terminal::start(top);
     terminal.wait_for(&["reading ", "slow.json"]);
     fs::write(&pipe, fs::read(fixtures().join("json-v1/snapshot.json")).unwrap()).unwrap();
     assert!(terminal.ends_restored().success() && !terminal.wait_for(&[" live"]).contains("slow.json"));
