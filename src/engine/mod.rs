@@ -49,7 +49,9 @@ mod words;
 pub(crate) use amount::{Amount, Sum};
 pub(crate) use arena::is_internal;
 pub(crate) use blocks::Entry;
-pub(crate) use churn::{Churn, Lives};
+pub(crate) use churn::Churn;
+#[cfg(feature = "json")]
+pub(crate) use churn::Lives;
 pub(crate) use counts::Counts;
 pub use counts::{Counters, Source};
 pub(crate) use epitaph::Epitaph;
