@@ -39,6 +39,7 @@ install_conda() {
 install_platform_tools() {
     install_debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user musl-tools gcc-mingw-w64-x86-64-win32 wine wine64
     install_debian make
+    install_conda "$oldest" rust="$oldest_version"
     micromamba install -q -y -p "$oldest" -c conda-forge {rust-src,rust-std-aarch64-{unknown-linux-gnu,apple-darwin}}="$oldest_version"
 }
 
@@ -58,5 +59,4 @@ install_tools() {
     wanted=(actionlint cargo-deny go-nocgo=1.24.13)
     command -v cargo-nextest >/dev/null || wanted+=(cargo-nextest)
     install_conda "$tools/conda" "${wanted[@]}"
-    install_conda "$oldest" rust="$oldest_version"
 }

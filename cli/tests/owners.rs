@@ -160,22 +160,6 @@ fn each_container_is_named_by_its_field() {
 }
 
 #[test]
-#[ignore = "makes a release build, with the oldest Rust that .ci/tools.sh installs"]
-fn so_it_is_on_the_oldest_rust_with_fat_lto_and_stripped() {
-    let bin = common::fixtures().join("../../target/tools/oldest/bin");
-    let mut cargo = Command::new(bin.join("cargo"));
-    cargo.env("RUSTC", bin.join("rustc")).env("CARGO_PROFILE_RELEASE_LTO", "fat");
-    cargo.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER", "cc");
-    let program = build("oldest", cargo, "owners-oldest", "--no-default-features --features containers");
-    let debug_file = program.with_file_name("elsewhere");
-    output(Command::new("objcopy").arg("--only-keep-debug").args([&program, &debug_file])).ok();
-    output(Command::new("strip").arg(&program)).ok();
-    let without = Shop::start(&program, "hash_map 100", None).ask("").stdout;
-    assert!(without.contains("0% typed") && without.contains("give its debug file with --binary"), "{without}");
-    check_containers(&program, &format!("--binary {}", debug_file.display()));
-}
-
-#[test]
 #[ignore = "makes a release build"]
 fn each_kind_of_root_is_found() {
     let map = Some("HashMap<u64, Session>");
@@ -288,6 +272,22 @@ fn a_garbled_heap_gives_a_poorer_answer() {
 /// Each of these makes a build of its own, so only `.ci/long` runs them.
 mod other_builds {
     use super::*;
+
+    #[test]
+    #[ignore = "makes a release build, with the oldest Rust that .ci/tools.sh installs"]
+    fn containers_are_named_on_the_oldest_rust_with_fat_lto_and_stripped() {
+        let bin = common::fixtures().join("../../target/tools/oldest/bin");
+        let mut cargo = Command::new(bin.join("cargo"));
+        cargo.env("RUSTC", bin.join("rustc")).env("CARGO_PROFILE_RELEASE_LTO", "fat");
+        cargo.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER", "cc");
+        let program = build("oldest", cargo, "owners-oldest", "--no-default-features --features containers");
+        let debug_file = program.with_file_name("elsewhere");
+        output(Command::new("objcopy").arg("--only-keep-debug").args([&program, &debug_file])).ok();
+        output(Command::new("strip").arg(&program)).ok();
+        let without = Shop::start(&program, "hash_map 100", None).ask("").stdout;
+        assert!(without.contains("0% typed") && without.contains("give its debug file with --binary"), "{without}");
+        check_containers(&program, &format!("--binary {}", debug_file.display()));
+    }
 
     #[test]
     #[ignore = "makes a release build"]
